@@ -1,0 +1,35 @@
+"""Where a user's files live, and how they are replaced safely."""
+
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+
+def data_folder() -> Path:
+    """Holds the user's results and tables."""
+    home = os.environ.get("TUNER_HOME")
+    return Path(home).expanduser() if home else platformdirs.user_data_path("opencl-tuner")
+
+
+def cache_folder() -> Path:
+    """Holds what can be made again."""
+    if os.environ.get("TUNER_HOME"):
+        return data_folder() / "cache"
+    return platformdirs.user_cache_path("opencl-tuner")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, whenever this process dies."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

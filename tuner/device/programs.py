@@ -1,0 +1,61 @@
+"""Build OpenCL programs, through a cache in memory and one on disk."""
+
+import hashlib
+import threading
+import warnings
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from tuner.device.capabilities import describe
+from tuner.device.files import cache_folder, write_atomically
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_building = threading.Lock()
+
+
+class BuildError(RuntimeError):
+    """The driver's compiler refused a program. The message holds its log."""
+
+
+class Program(NamedTuple):
+    """All that one build depends on, apart from the device."""
+
+    source: str
+    options: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=512)
+def build(context: cl.Context, device: cl.Device, program: Program, folder: Path | None = None) -> cl.Program:
+    """Loads the program's binary from `folder` (the user's cache by default), or compiles and saves it."""
+    identity = describe(device).identity
+    name = hashlib.sha256(repr((identity, program)).encode()).hexdigest()[:32]
+    path = (folder or cache_folder() / "programs") / f"{name}.bin"
+    with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        with suppress(OSError, cl.Error):
+            if binary := _read_intact(path):
+                return cl.Program(context, [device], [binary]).build()
+        built = _compile(context, device, program)
+        with suppress(OSError):  # a read-only home only costs the next process a build
+            binary = built.binaries[built.devices.index(device)]
+            write_atomically(path, hashlib.sha256(binary).digest() + binary)
+        return built
+
+
+def _read_intact(path: Path) -> bytes | None:
+    """Drivers crash on damaged binaries, so each file starts with its checksum."""
+    stored = path.read_bytes()
+    checksum, binary = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return binary if hashlib.sha256(binary).digest() == checksum else None
+
+
+def _compile(context: cl.Context, device: cl.Device, program: Program) -> cl.Program:
+    # Wrapping the raw program bypasses pyopencl's own disk cache, which would store everything twice.
+    unbuilt = cl.Program(cl._cl._Program(context, program.source))
+    try:
+        return unbuilt.build(list(program.options), devices=[device])
+    except cl.Error as error:
+        raise BuildError(str(error)) from None
