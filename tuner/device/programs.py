@@ -37,7 +37,9 @@ def build(context: cl.Context, device: cl.Device, program: Program, folder: Path
     with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         with suppress(OSError, cl.Error):
             if binary := _read_intact(path):
-                return cl.Program(context, [device], [binary]).build()
+                loaded = cl.Program(context, [device], [binary])
+                loaded.build()
+                return loaded
         built = _compile(context, device, program)
         with suppress(OSError):  # a read-only home only costs the next process a build
             binary = built.binaries[built.devices.index(device)]
@@ -54,8 +56,9 @@ def _read_intact(path: Path) -> bytes | None:
 
 def _compile(context: cl.Context, device: cl.Device, program: Program) -> cl.Program:
     # Wrapping the raw program bypasses pyopencl's own disk cache, which would store everything twice.
-    unbuilt = cl.Program(cl._cl._Program(context, program.source))
+    compiled = cl.Program(cl._cl._Program(context, program.source))
     try:
-        return unbuilt.build(list(program.options), devices=[device])
+        compiled.build(list(program.options), devices=[device])
     except cl.Error as error:
         raise BuildError(str(error)) from None
+    return compiled

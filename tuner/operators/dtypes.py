@@ -1,6 +1,5 @@
 """Element types, under the names that problems, files and the command line use."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,6 @@ def stored_as(name: str) -> str:
     return _STORED_AS.get(name, name)
 
 
-@cache
 def to_numpy(dtype: DTypeLike) -> np.dtype[Any]:
     """Takes one of our names, or anything that numpy does."""
     if isinstance(dtype, str):

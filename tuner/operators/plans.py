@@ -41,7 +41,7 @@ class Launch:
                 "must have the same number of axes, one to three"
             )
         for argument in self.arguments:
-            if type(argument) in (int, float, bool):
+            if not isinstance(argument, str | Offset | np.generic | np.ndarray | None):
                 raise TypeError(
                     f"kernel {self.kernel}: the argument {argument!r} needs its C type, "
                     "as in np.int32(...) or np.float32(...)"

@@ -37,7 +37,7 @@ def key_fields(problem_type: type) -> dict[str, type]:
 
 def key_of(problem: Any) -> Key:
     """The fields by which results and tables know a problem."""
-    return {name: getattr(problem, name) for name in key_fields(type(problem))}
+    return {name: getattr(problem, name) for name in key_fields(problem.__class__)}
 
 
 def is_size(value: object) -> bool:
@@ -47,7 +47,7 @@ def is_size(value: object) -> bool:
 
 def parse_problem(problem_type: type[P], fields: Mapping[str, object]) -> P:
     """Makes a problem from key fields, given as values or as the text of a file or a command."""
-    types = key_fields(problem_type)
+    types = key_fields(typing.cast(type, problem_type))
     if unknown := [name for name in fields if name not in types]:
         raise ValueError(f"there is no field {unknown[0]!r}; the fields are {', '.join(types)}")
     for field in dataclasses.fields(problem_type):  # type: ignore[arg-type]
