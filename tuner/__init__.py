@@ -1,0 +1,38 @@
+"""An OpenCL operator library that tunes its own kernels."""
+
+from tuner.device import Device, Program
+from tuner.device import default_queue as queue
+from tuner.operators import (
+    Config,
+    Family,
+    Launch,
+    Offset,
+    Operator,
+    Plan,
+    Scratch,
+    Tensor,
+    TensorInfo,
+    detail,
+)
+from tuner.operators.activations import Activation
+from tuner.runtime.functions import reload_tables
+from tuner.runtime.operands import Quantized
+
+__all__ = [
+    "Activation",
+    "Config",
+    "Device",
+    "Family",
+    "Launch",
+    "Offset",
+    "Operator",
+    "Plan",
+    "Program",
+    "Quantized",
+    "Scratch",
+    "Tensor",
+    "TensorInfo",
+    "detail",
+    "queue",
+    "reload_tables",
+]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuner.operators import dtypes
+from tuner.operators.quantization import Quantization
 
 MAX_RANK = 6
 MAX_ALIGNMENT = 16  # elements: no kernel moves more at once
@@ -27,9 +28,15 @@ class TensorInfo:
     dtype: np.dtype[Any]
     strides: tuple[int, ...]
     offset: int
+    quantization: Quantization | None
 
     def __init__(
-        self, shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int] | None = None, offset: int = 0
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        strides: Sequence[int] | None = None,
+        offset: int = 0,
+        quantization: Quantization | None = None,
     ) -> None:
         try:
             shape = tuple(map(operator.index, shape))
@@ -40,7 +47,17 @@ class TensorInfo:
         strides = dense_strides(shape) if strides is None else tuple(strides)
         if len(strides) != len(shape):
             raise ValueError(f"strides {strides} must have one entry for each axis of shape {shape}")
-        self.__dict__.update(shape=shape, dtype=dtypes.to_numpy(dtype), strides=strides, offset=offset)
+        self.__dict__.update(
+            shape=shape,
+            dtype=dtypes.to_numpy(dtype),
+            strides=strides,
+            offset=offset,
+            quantization=quantization,
+        )
+
+    @property
+    def dtype_name(self) -> str:
+        return dtypes.name_of(self.dtype, quantized=self.quantization is not None)
 
     @property
     def size(self) -> int:
@@ -72,6 +89,28 @@ class Tensor:
     @property
     def info(self) -> TensorInfo:
         return TensorInfo(self.shape, self.dtype)
+
+
+def check_operand(name: str, info: TensorInfo, allowed: Sequence[str]) -> None:
+    """Raises unless an operator that takes the `allowed` dtypes can take this tensor."""
+    if len(info.shape) > MAX_RANK:
+        raise ValueError(f"{name} has {len(info.shape)} axes, but may have at most {MAX_RANK}")
+    if info.dtype_name in allowed:
+        return
+    if info.quantization is None and dtypes.name_of(info.dtype, quantized=True) in allowed:
+        mend = f"wrap it in tuner.Quantized({name}, scale, zero_point)"
+    else:
+        cast = "s32" if info.dtype.kind in "iu" and "s32" in allowed else allowed[0]
+        mend = f"cast it, as in {name}.astype(np.{dtypes.to_numpy(cast)})"
+    found = info.dtype_name if info.quantization else info.dtype
+    raise TypeError(f"{name} is {found}, but must be one of {', '.join(allowed)}: {mend}")
+
+
+def check_like(name: str, info: TensorInfo, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if info.shape != shape:
+        raise ValueError(f"{name} has shape {info.shape}, but must have shape {shape}")
+    if info.dtype != dtype:
+        raise TypeError(f"{name} is {info.dtype}, but must be {dtype}: use {name}.astype({dtype.name!r})")
 
 
 def merge_axes(

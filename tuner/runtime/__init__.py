@@ -1,0 +1,1 @@
+"""Configured operators and the one-call functions."""

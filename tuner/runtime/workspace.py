@@ -1,0 +1,52 @@
+"""Device memory that plans use between their launches."""
+
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+
+import pyopencl as cl
+
+from tuner.operators import Image, Scratch
+
+_CHANNEL_TYPES = {
+    1: cl.channel_type.UNSIGNED_INT8,
+    2: cl.channel_type.UNSIGNED_INT16,
+    4: cl.channel_type.UNSIGNED_INT32,
+}
+_KEPT_IMAGES = 8
+
+
+def allocate(context: cl.Context, need: Scratch | Image) -> cl.MemoryObject:
+    if isinstance(need, Scratch):
+        return cl.Buffer(context, cl.mem_flags.READ_WRITE, max(1, need.nbytes))
+    layout = cl.ImageFormat(cl.channel_order.RGBA, _CHANNEL_TYPES[need.channel_bytes])
+    return cl.create_image(context, cl.mem_flags.READ_WRITE, layout, shape=(need.width, need.height))
+
+
+class Lane:
+    """A queue, and the workspace that all plans on it share, one after another."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue = queue
+        self.context: cl.Context = queue.context
+        self.device: cl.Device = queue.device
+        self.place = (self.context.int_ptr, self.device.int_ptr)  # lanes of one place can share kernels
+        self.lock = threading.Lock()
+        self.last_use: list[cl.Event] = []
+        self._buffers: dict[int, tuple[int, cl.MemoryObject]] = {}
+        self._image = lru_cache(_KEPT_IMAGES)(lambda _, need, c=self.context: allocate(c, need))
+
+    def borrow(self, needs: Sequence[Scratch | Image]) -> list[cl.MemoryObject]:
+        """Memory for one plan. Hold the lock until it is enqueued, after `last_use`."""
+        return [
+            self._buffer(slot, need) if isinstance(need, Scratch) else self._image(slot, need)
+            for slot, need in enumerate(needs)
+        ]
+
+    def _buffer(self, slot: int, need: Scratch) -> cl.MemoryObject:
+        if slot not in self._buffers or self._buffers[slot][0] < need.nbytes:
+            self._buffers[slot] = need.nbytes, allocate(self.context, need)
+        return self._buffers[slot][1]
+
+
+lane_of = lru_cache(maxsize=32)(Lane)
