@@ -1,0 +1,20 @@
+"""Timing results: one SQLite file, read as trials or as pandas tables."""
+
+from tuner.store.frames import export_csv, load_results, read_records
+from tuner.store.schema import ResultsError
+from tuner.store.store import Record, Store, default_results_path
+from tuner.store.trial import FAULTS, Stage, Status, Trial
+
+__all__ = [
+    "FAULTS",
+    "Record",
+    "ResultsError",
+    "Stage",
+    "Status",
+    "Store",
+    "Trial",
+    "default_results_path",
+    "export_csv",
+    "load_results",
+    "read_records",
+]

@@ -1,0 +1,240 @@
+"""Trials in one SQLite file, which several processes may write at once."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from tuner.device import Identity
+from tuner.device.files import data_folder
+from tuner.operators import Config, Key
+from tuner.store import schema
+from tuner.store.schema import ResultsError
+from tuner.store.trial import Stage, Status, Trial
+from tuner.tables.keys import key_from_json
+
+_MESSAGE_CHARACTERS = 1000  # a compiler's log can run to megabytes
+_TRIAL_COLUMNS = "device, problem, config, stage, status, time_us, noise, drift, is_default, round, message"
+_STAGES, _STATUSES = {str(stage): stage for stage in Stage}, {str(status): status for status in Status}
+
+# Ranks each problem's recent timings twice, by speed and by a hash, and takes from the top of both.
+_RELATED = """id IN (
+    SELECT id FROM (
+        SELECT id, device, min(
+            row_number() OVER (PARTITION BY device, problem ORDER BY time_us / drift),
+            row_number() OVER (PARTITION BY device, problem ORDER BY id * 2654435761 % 4294967296)) AS place
+        FROM (
+            SELECT * FROM trials WHERE +problem IN (SELECT id FROM problems WHERE operator = ?1)
+            AND stage = 'search' AND status = 'ok' AND time_us > 0 ORDER BY id DESC LIMIT 20 * ?2))
+    ORDER BY place * (CASE WHEN device IN ({own}) THEN 1 ELSE 3 END), id DESC LIMIT ?2)"""
+
+
+class Record(NamedTuple):
+    """A trial, with where and when it was taken."""
+
+    run: str  # unique across files
+    unix_ms: int
+    trial: Trial
+
+
+def default_results_path() -> Path:
+    return data_folder() / "results.db"
+
+
+class Store:
+    """Every write is committed at once. Without `create`, the file must be there already."""
+
+    def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
+        self.path = Path(path)
+        self._lock = threading.RLock()
+        self._is_writing = False
+        self._ids: dict[tuple[object, ...], int] = {}
+        self._launched: set[tuple[object, ...]] = set()
+        self._devices: dict[int, Identity] = {}
+        self._problems: dict[int, tuple[str, Key]] = {}
+        self._configs: dict[int, tuple[Config, str]] = {}
+        if not create and not self.path.exists():
+            raise ResultsError(f"{self.path}: there is no such results file")
+        with self._using():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = schema.connect(self.path, create)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._is_writing:
+                schema.finish_writing(self._db)
+            self._db.close()
+
+    def start_run(self) -> int:
+        with self._using(to_write=True):
+            return self._insert("runs", name=uuid.uuid4().hex[:12])
+
+    def add(self, run: int, trial: Trial) -> int:
+        """Gives the trial's id."""
+        with self._using(to_write=True):
+            row = self._row(trial)
+            launch = (row["device"], row["config"])
+            # A first launch may take the host down, so its record alone waits for the disk.
+            is_risky = trial.status is Status.STARTED and launch not in self._launched
+            if is_risky:
+                self._launched.add(launch)
+                self._db.execute("PRAGMA synchronous = FULL")
+            trial_id = self._insert("trials", run=run, unix_ms=time.time_ns() // 1_000_000, **row)
+            if is_risky:
+                self._db.execute("PRAGMA synchronous = NORMAL")
+            return trial_id
+
+    def update(self, trial_id: int, trial: Trial) -> None:
+        """Replaces a started trial by its outcome."""
+        with self._using(to_write=True):
+            row = self._row(trial)
+            columns = ", ".join(f"{name} = ?" for name in row)
+            self._db.execute(f"UPDATE trials SET {columns} WHERE id = ?", (*row.values(), trial_id))
+
+    def discard(self, trial_id: int) -> None:
+        """Forgets a started trial that was interrupted through no fault of its own."""
+        with self._using(to_write=True):
+            self._db.execute("DELETE FROM trials WHERE id = ? AND status = 'started'", (trial_id,))
+
+    def trials(self, device: Identity, operator: str, key: Key) -> list[Trial]:
+        """One problem's trials on this device under any driver, oldest first."""
+        with self._using():
+            devices = self._ids_of(device)
+            problems = ",".join(str(n) for n, known in self._problems.items() if known == (operator, key))
+            return self._select(f"problem IN ({problems}) AND device IN ({devices})")
+
+    def faulty(self, device: Identity, operator: str) -> set[tuple[Config, str]]:
+        """The configurations, with their versions, that showed a fault on any problem."""
+        with self._using():
+            faults = self._select(f"{schema.IS_FAULT} AND device IN ({self._ids_of(device)})")
+        return {(trial.config, trial.version) for trial in faults if trial.operator == operator}
+
+    def related(self, device: Identity, operator: str, most: int) -> list[Trial]:
+        """Recent timings of any problem and device: each problem's best and as many others at random."""
+        with self._using():
+            return self._select(_RELATED.format(own=self._ids_of(device)), (operator, max(most, 0)))
+
+    def records(self) -> list[Record]:
+        """Everything in the file, oldest first."""
+        with self._using():
+            return self._records("1", ())
+
+    @contextmanager
+    def _using(self, to_write: bool = False) -> Iterator[None]:
+        with self._lock:
+            try:
+                if to_write and not self._is_writing:
+                    schema.start_writing(self._db)
+                    self._db.execute("PRAGMA synchronous = NORMAL")
+                    self._is_writing = True
+                yield
+            except sqlite3.Error as error:
+                raise schema.explain(self.path, error) from None
+            except OSError as error:
+                raise ResultsError(f"{self.path} cannot be opened: {error}") from None
+
+    def _row(self, trial: Trial) -> dict[str, object]:
+        parameters = trial.config.parameters
+        family = self._intern(
+            "families", name=trial.config.family, version=trial.version, parameters=_json(list(parameters))
+        )
+        identity = {name: getattr(trial.device, name) for name in Identity.__match_args__}
+        return {
+            "device": self._intern("devices", **identity),
+            "problem": self._intern("problems", operator=trial.operator, key=_json(trial.key)),
+            "config": self._intern("configs", family=family, settings=_json(list(parameters.values()))),
+            "stage": str(trial.stage),
+            "status": str(trial.status),
+            "time_us": None if trial.time_us is None else float(trial.time_us),
+            "noise": None if trial.noise is None else float(trial.noise),
+            "drift": float(trial.drift),
+            "is_default": bool(trial.is_default),
+            "round": int(trial.round),
+            "message": trial.message[:_MESSAGE_CHARACTERS].encode(errors="replace").decode(),
+        }
+
+    def _insert(self, table: str, /, **row: object) -> int:
+        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        return self._db.execute(statement, tuple(row.values())).lastrowid or 0
+
+    def _intern(self, table: str, /, **row: object) -> int:
+        """The id of the row with these values, which is added if no process has yet."""
+        if (known := (table, *row.values())) not in self._ids:
+            with suppress(sqlite3.IntegrityError):
+                self._insert(table, **row)
+            query = f"SELECT id FROM {table} WHERE {' AND '.join(f'{name} = ?' for name in row)}"
+            [(self._ids[known],)] = self._db.execute(query, tuple(row.values()))
+        return self._ids[known]
+
+    def _ids_of(self, device: Identity) -> str:
+        self._read_names()
+        return ",".join(str(n) for n, known in self._devices.items() if known.key == device.key)
+
+    def _select(self, condition: str, arguments: Sequence[object] = ()) -> list[Trial]:
+        return [record.trial for record in self._records(condition, arguments)]
+
+    def _records(self, condition: str, arguments: Sequence[object]) -> list[Record]:
+        query = f"SELECT run, unix_ms, {_TRIAL_COLUMNS} FROM trials WHERE {condition} ORDER BY id"
+        with self._db, self._decoding():
+            self._db.execute("BEGIN")  # one snapshot, so that no trial refers to a name not yet read
+            self._read_names()
+            runs = dict(self._db.execute("SELECT id, name FROM runs"))
+            rows = self._db.execute(query, arguments)
+            return [Record(runs[row[0]], int(row[1]), self._trial(*row[2:])) for row in rows]
+
+    def _trial(self, device: int, problem: int, config: int, stage: str, status: str, *rest: Any) -> Trial:
+        time_us, noise, drift, is_default, round_, message = rest
+        return Trial(
+            self._devices[device],
+            *self._problems[problem],
+            *self._configs[config],
+            _STAGES[stage],
+            _STATUSES[status],
+            time_us and float(time_us),
+            noise and float(noise),
+            float(drift),
+            bool(is_default),
+            int(round_),
+            message,
+        )
+
+    def _read_names(self) -> None:
+        """Catches up with the devices, problems and configurations that any process has added."""
+
+        def after(known: dict[int, Any], query: str) -> sqlite3.Cursor:
+            return self._db.execute(f"{query} > ? ORDER BY 1", (next(reversed(known), 0),))
+
+        configs = "SELECT c.id, name, version, parameters, settings FROM configs c JOIN families f"
+        with self._decoding():
+            for n, *identity in after(self._devices, "SELECT * FROM devices WHERE id"):
+                self._devices[n] = Identity(*identity)
+            for n, operator, key in after(self._problems, "SELECT * FROM problems WHERE id"):
+                self._problems[n] = operator, key_from_json(json.loads(key))
+            for n, family, version, *lists in after(self._configs, f"{configs} ON f.id = family WHERE c.id"):
+                parameters = dict(zip(*map(json.loads, lists), strict=True))
+                self._configs[n] = Config(family, **parameters), version
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except ResultsError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
+            raise ResultsError(f"{self.path} is damaged: it holds a bad value ({error!r})") from None
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
