@@ -17,7 +17,7 @@ from tuner.operators import Config, Operator, TensorInfo
 from tuner.operators.problems import P
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
-from tuner.runtime import aliasing, operands
+from tuner.runtime import aliasing, operands, recording
 from tuner.runtime.launcher import Launcher, Prepared
 from tuner.runtime.operands import OFFSET_PERIOD_BYTES, Operand, Quantized
 from tuner.runtime.workspace import Lane, lane_of
@@ -159,6 +159,8 @@ class Configured(Generic[P]):
         event = binding.launcher.enqueue(lane, buffers, offsets, binding.prepared, wait_for)
         for slot in self._outputs:
             _supersede(arrays[slot].events, wait_for, event)
+        if recording.active:
+            recording.count_call(self.operator.name, binding.problem)
 
     def _views_of(
         self, lane: Lane, arrays: Sequence[Array], quantizations: Sequence[Quantization | None]
