@@ -14,6 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--draws", type=int, default=1, help="multiplies the kernel configurations that are drawn"
+    )
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernels: checks kernels' values, so it is run on every runtime")
     config.addinivalue_line("markers", "oclgrind: small enough for Oclgrind's bounds and race checks")

@@ -16,6 +16,7 @@ from tuner.operators import (
 )
 from tuner.operators.activations import Activation
 from tuner.runtime.functions import reload_tables
+from tuner.runtime.matmul import MatMul, matmul
 from tuner.runtime.operands import Quantized
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Device",
     "Family",
     "Launch",
+    "MatMul",
     "Offset",
     "Operator",
     "Plan",
@@ -33,6 +35,7 @@ __all__ = [
     "Tensor",
     "TensorInfo",
     "detail",
+    "matmul",
     "queue",
     "reload_tables",
 ]

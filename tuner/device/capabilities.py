@@ -29,6 +29,12 @@ class Device:
     def compute_units(self) -> int:
         return self.identity.compute_units
 
+    @property
+    def nvidia_sm(self) -> int:
+        """NVIDIA's compute capability, as in 90; zero for other vendors."""
+        architecture = self.identity.architecture
+        return int(architecture[3:]) if architecture.startswith("sm_") else 0
+
 
 @cache
 def describe(device: cl.Device) -> Device:

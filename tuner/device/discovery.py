@@ -82,11 +82,12 @@ def select_device(name: str | None = None) -> cl.Device:
 def default_queue() -> cl.CommandQueue:
     """The queue that operators use unless their arrays or `queue=` name another."""
     with _opening:
-        return _open_default_queue()
+        return _open_default()[1]
 
 
 @cache
-def _open_default_queue() -> cl.CommandQueue:
+def _open_default() -> tuple[cl.Context, cl.CommandQueue]:
     device = select_device()
     _log.info("using %s", describe(device).identity)
-    return cl.CommandQueue(cl.Context([device]))
+    context = cl.Context([device])  # kept, since a queue does not keep its context alive on Intel's runtime
+    return context, cl.CommandQueue(context)

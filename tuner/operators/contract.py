@@ -143,10 +143,13 @@ class Operator(ABC, Generic[P]):
         names = ", ".join(family.name for family in self.families)
         raise ValueError(f"{self.name} has no family {config.family!r}; it has {names}")
 
+    def declares(self, config: Config) -> bool:
+        return any(family.name == config.family and not family.mismatch(config) for family in self.families)
+
     def admits(self, problem: P, config: Config, device: Device) -> bool:
         """Whether a configuration from anywhere is declared, valid and within the device's limits."""
         return (
-            any(family.name == config.family and not family.mismatch(config) for family in self.families)
+            self.declares(config)
             and self.valid(problem, config, device)
             and self.plan(problem, config, device).fits(device)
         )

@@ -87,12 +87,16 @@ class Plan:
             axes = zip(launch.local_size, device.max_group_shape, strict=False)
             if math.prod(launch.local_size) > device.max_group_items or any(a > most for a, most in axes):
                 return False
-        width, height = device.max_image_shape
-        return all(
-            memory.nbytes <= device.max_buffer_bytes
-            and (isinstance(memory, Scratch) or (0 < memory.width <= width and 0 < memory.height <= height))
-            for memory in self.workspace.values()
-        )
+        return workspace_fits(self.workspace, device)
+
+
+def workspace_fits(workspace: Mapping[str, Scratch | Image], device: Device) -> bool:
+    width, height = device.max_image_shape
+    return all(
+        memory.nbytes <= device.max_buffer_bytes
+        and (isinstance(memory, Scratch) or (0 < memory.width <= width and 0 < memory.height <= height))
+        for memory in workspace.values()
+    )
 
 
 def ceil_div(count: int, size: int) -> int:

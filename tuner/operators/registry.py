@@ -3,5 +3,6 @@
 from typing import Any
 
 from tuner.operators.contract import Operator
+from tuner.operators.matmul import MATMUL
 
-BUILT_IN: dict[str, Operator[Any]] = {operator.name: operator for operator in ()}
+BUILT_IN: dict[str, Operator[Any]] = {operator.name: operator for operator in (MATMUL,)}

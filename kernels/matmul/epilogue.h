@@ -1,0 +1,137 @@
+// From sums to results, for every family: scale, add c and the bias, activate or requantize, and store.
+// It works on EMIT neighbouring columns at once.
+
+#include "matmul/arguments.h"
+#define ACTIVATION_WIDTH EMIT
+#include "activation.h"
+
+// Quantized totals are 64-bit: each part of a split K fits in 32, but the whole and its bias may not.
+#if QUANTIZED
+#define TOTAL long
+#else
+#define TOTAL float
+#endif
+typedef WIDE(TOTAL, EMIT) totals_t;
+typedef WIDE(SUM, EMIT) emitted_t;
+typedef WIDE(float, EMIT) floats_t;
+typedef WIDE(STORED(OUT_TYPE), EMIT) results_t;
+
+typedef struct {
+    __global STORED(OUT_TYPE) *out;
+    __global const STORED(OUT_TYPE) *c;
+    __global const STORED(BIAS_TYPE) *bias;
+    __global const float *scales;
+    __global sum_t *partials;
+    Strides out_strides, c_strides, bias_strides;
+    Sizes sizes;
+    Scalars scalars;
+} Output;
+
+#define OPEN_OUTPUT(batch, split)                                                                       \
+    {MATRIX(out, batch), MATRIX(c, batch), bias_data + bias_offset, scales,                             \
+     partials + ((long)(split) * sizes.batches + (batch)) * sizes.m * sizes.partials_pitch, out_strides, \
+     c_strides, bias_strides, sizes, scalars}
+
+// Declares `name` as EMIT columns of a row. Those past the edge repeat the last.
+#define READ_COLUMNS(type, name, row_start, stride)                                              \
+    type name##_lanes[EMIT];                                                                     \
+    UNROLL for (int lane = 0; lane < EMIT; lane++)                                               \
+        name##_lanes[lane] = (row_start)[min(column + lane, output->sizes.n - 1) * (stride)];    \
+    const WIDE(type, EMIT) name = VLOAD(EMIT, name##_lanes)
+
+#if !IS_FLOAT(OUT_TYPE)
+// total * scale in Arm Compute Library's fixed point, with its two roundings, as unbounded integers give it.
+INLINE totals_t requantize(totals_t total, floats_t scale) {
+    const totals_t bits = CONVERT(long, EMIT)(AS(uint, EMIT)(scale));
+    const totals_t mantissa = (bits & 0x7fffff) | 0x800000, shift = 126 - (bits >> 23);
+    // Past these limits every total saturates, or rounds to zero.
+    const totals_t left = clamp(-shift, 0L, 12L), right = clamp(shift, 0L, 62L);
+    total = shift < 0 ? clamp(total, -4096L, 4096L) << left : total;
+    // In two parts, since the whole product can pass 64 bits.
+    const totals_t scaled = (total >> 24) * mantissa + (((total & 0xffffff) * mantissa + 0x800000) >> 24);
+    const totals_t magnitude = (max(scaled, -scaled) + ((totals_t)1 << right >> 1)) >> right;
+    return scaled < 0 ? -magnitude : magnitude;
+}
+#endif
+
+INLINE results_t results_of(const Output *output, index_t row, index_t column, totals_t total) {
+    const Scalars scalars = output->scalars;
+#if QUANTIZED
+    total += (long)output->sizes.k * scalars.lhs_zero * scalars.rhs_zero;
+#endif
+#if HAS_SCALES
+    READ_COLUMNS(float, scale, output->scales, 1);
+#else
+    const floats_t scale = scalars.alpha;
+#endif
+#if HAS_BIAS
+    READ_COLUMNS(STORED(BIAS_TYPE), bias, output->bias, output->bias_strides.column);
+#endif
+#if HAS_BIAS && !IS_FLOAT(BIAS_TYPE)
+    total += CONVERT(long, EMIT)(bias);
+#endif
+
+#if IS_FLOAT(OUT_TYPE)
+    floats_t value = scale * CONVERT(float, EMIT)(total);
+#if HAS_C
+    READ_COLUMNS(STORED(OUT_TYPE), c, output->c + row * output->c_strides.row, output->c_strides.column);
+    value += scalars.beta * TO_FLOAT(OUT_TYPE, EMIT)(c);
+#endif
+#if HAS_BIAS && IS_FLOAT(BIAS_TYPE)
+    value += TO_FLOAT(BIAS_TYPE, EMIT)(bias);
+#endif
+    return FROM_FLOAT(OUT_TYPE, EMIT)(activate(value, scalars.activation_a, scalars.activation_b));
+#else
+    const totals_t value = requantize(total, scale) + scalars.out_zero;
+    return CONVERT(STORED(OUT_TYPE), EMIT)(clamp(value, (long)scalars.out_low, (long)scalars.out_high));
+#endif
+}
+
+INLINE void store_results(const Output *output, index_t row, index_t column, totals_t total) {
+    const results_t results = results_of(output, row, column, total);
+    const index_t stride = OUT_ACCESS == STRIDED ? output->out_strides.column : 1;
+    __global STORED(OUT_TYPE) *to = output->out + row * output->out_strides.row + column * stride;
+    if (OUT_ACCESS == ALIGNED) {
+        *(__global results_t *)to = results;
+    } else if (OUT_ACCESS == UNALIGNED && column + EMIT <= output->sizes.n) {
+        VSTORE(EMIT, results, to);
+    } else {
+        STORED(OUT_TYPE) lanes[EMIT];
+        VSTORE(EMIT, results, lanes);
+        UNROLL for (int lane = 0; lane < EMIT; lane++)
+            if (column + lane < output->sizes.n) to[lane * stride] = lanes[lane];
+    }
+}
+
+// With a split K, sums wait in `partials` for add_splits.cl.
+INLINE void emit(const Output *output, index_t row, index_t column, emitted_t sums) {
+    if (row >= output->sizes.m || column >= output->sizes.n) return;
+    if (output->sizes.splits > 1)
+        *(__global emitted_t *)(output->partials + row * output->sizes.partials_pitch + column) = sums;
+    else
+        store_results(output, row, column, CONVERT(TOTAL, EMIT)(sums));
+}
+
+// Emits a work-item's m0 by n0 block. ROW(i) and COLUMN(j) say where its sums lie in the result.
+#define EMIT_BLOCK(output, block, ROW, COLUMN)                                                   \
+    UNROLL for (int i = 0; i < m0; i++) UNROLL for (int j = 0; j < n0; j += EMIT) {              \
+        sum_t sums[EMIT];                                                                        \
+        UNROLL for (int lane = 0; lane < EMIT; lane++) sums[lane] = sum_of(&block, i, j + lane, scalars); \
+        emit(&output, ROW(i), COLUMN(j), VLOAD(EMIT, sums));                                     \
+    }
+
+// The odd pitch keeps work-items that write different slices out of each other's banks.
+#define SLICE_PITCH(rows, columns) ((rows) * (columns) | 1)
+
+#if EMIT == 1
+// Adds up the `slices` copies of a tile that a work-group left in local memory, in order, and emits it.
+INLINE void emit_slices(const Output *output, Tile tile, __local const sum_t *sums, int slices, int rows,
+                        int columns, int group_items) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint at = get_local_id(0); at < rows * columns; at += group_items) {
+        sum_t sum = sums[at];
+        for (int slice = 1; slice < slices; slice++) sum += sums[slice * SLICE_PITCH(rows, columns) + at];
+        emit(output, tile.row + at / columns, tile.column + at % columns, sum);
+    }
+}
+#endif

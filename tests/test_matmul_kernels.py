@@ -1,0 +1,94 @@
+"""Seeded draws of a configuration, a layout and an epilogue, each run on several awkward shapes."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from matmul_cases import VIEWS, Case
+
+import tuner
+from tuner.device import describe
+from tuner.operators.matmul import MATMUL
+
+pytestmark = pytest.mark.kernels
+
+DTYPES = ("f32", "f16", "bf16", "qasymm8", "qasymm8_signed")
+BATCHES = [((), ()), ((), ()), ((3,), (3,)), ((2,), ()), ((), (2,)), ((2, 1), (1, 3))]
+RAGGED = [(130, 293, 237), (17, 1, 33), (1, 2, 3), (33, 9, 7), (5, 35, 1), (3, 4, 0)]
+WHOLE_VECTORS = [(48, 80, 112), (16, 16, 16), (144, 16, 400)]
+TINY = {False: [(9, 21, 37), (1, 2, 3)], True: [(16, 16, 48)]}
+
+
+def pytest_generate_tests(metafunc):
+    if "draw" in metafunc.fixturenames:
+        metafunc.parametrize("draw", range(2 * metafunc.config.getoption("draws")))
+
+
+def pick(rng, values):
+    return values[rng.integers(len(values))]
+
+
+def draw_case(rng, dtype, aligned):
+    def coin():
+        return bool(rng.integers(2))
+
+    lhs_batch, rhs_batch = pick(rng, BATCHES)
+    case = Case(dtype, adj_lhs=coin(), adj_rhs=coin(), lhs_batch=lhs_batch, rhs_batch=rhs_batch)
+    case.views = tuple(pick(rng, VIEWS[:2] if aligned else VIEWS) for _ in range(3))
+    case.bias, case.relu, case.constant_rhs = coin(), coin(), coin()
+    if dtype.startswith("q"):
+        case.rhs_dtype, case.out_dtype = pick(rng, DTYPES[3:]), pick(rng, (dtype, *DTYPES[:2], *DTYPES[3:]))
+        case.per_column, case.zero_points = coin(), (pick(rng, (0, 3, 127)), pick(rng, (0, 100)))
+    else:
+        case.alpha, case.beta = pick(rng, [(1, 0), (-0.5, 0), (2, 0.25)])
+    return case
+
+
+def draw_config(rng, family, case, device, most_sums, **fixed):
+    """Any declared configuration that is valid, not only those that the search would try."""
+    problems = [
+        MATMUL.problem(m=m, n=n, k=64, dtype=case.dtype, adj_lhs=case.adj_lhs, adj_rhs=case.adj_rhs)
+        for m, n in ((64, 64), (1, 1))
+    ]
+    for _ in range(100_000):
+        drawn = {name: pick(rng, values) for name, values in family.parameters.items()}
+        config = tuner.Config(family.name, **drawn | {"split_k": pick(rng, (1, 1, 2, 3, 16))} | fixed)
+        unrolled = config.m0 * config.n0 * drawn.get("k0", 1) * drawn.get("steps", 1) * drawn.get("tile_k", 1)
+        is_small = unrolled // drawn.get("group_k", 1) ** (family.name == "tiled") <= most_sums
+        if is_small and all(MATMUL.admits(problem, config, device) for problem in problems):
+            return config
+    raise AssertionError(f"{family.name} has no such configuration")
+
+
+def run_draw(queue, monkeypatch, name, dtype, draw, shapes, most_sums, **fixed):
+    rng = np.random.default_rng([zlib.crc32(f"{name} {dtype}".encode()), draw])
+    device = describe(queue.device)
+    aligned = (draw + DTYPES.index(dtype)) % 2 == 1
+    if aligned or rng.integers(2):
+        # Planned as for a GPU, so that a CPU runtime also runs the code that only GPUs would get.
+        device = replace(device, is_cpu=False, vector_floats=pick(rng, (1, 1, 4)))
+        monkeypatch.setattr("tuner.runtime.configured.describe", lambda _: device)
+    case = draw_case(rng, dtype, aligned)
+    family = next(family for family in MATMUL.families if family.name == name)
+    limited = replace(device, max_group_items=min(256, device.max_group_items))
+    case.options["config"] = config = draw_config(rng, family, case, limited, most_sums, **fixed)
+    for m, n, k in shapes(aligned):
+        if k or not config.rhs_image:
+            case.check(queue, rng, m, n, k)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("family", ["direct", "tiled", "skinny"])
+def test_drawn_configuration(queue, device, monkeypatch, family, dtype, draw):
+    most_sums = 128 if device.is_cpu else 1024
+    run_draw(
+        queue, monkeypatch, family, dtype, draw, lambda whole: WHOLE_VECTORS if whole else RAGGED, most_sums
+    )
+
+
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("dtype", ["f32", "f16", "qasymm8"])
+@pytest.mark.parametrize("family", ["direct", "tiled", "skinny"])
+def test_drawn_configuration_on_tiny_shapes(queue, monkeypatch, family, dtype, draw):
+    run_draw(queue, monkeypatch, family, dtype, draw + 1001, TINY.get, 64)

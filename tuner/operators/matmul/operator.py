@@ -1,0 +1,90 @@
+"""Matmul under the operator contract."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tuner.device import Device
+from tuner.operators.checks import Check, random_array
+from tuner.operators.contract import Operator, Work
+from tuner.operators.dtypes import HostArray
+from tuner.operators.families import Config
+from tuner.operators.matmul import reference
+from tuner.operators.matmul.direct import Direct
+from tuner.operators.matmul.family import MatMulFamily, features
+from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators.matmul.skinny import Skinny
+from tuner.operators.matmul.tiled import Tiled
+from tuner.operators.plans import Plan
+from tuner.operators.tensors import Tensor
+
+# In the order in which they are asked for a default.
+_FAMILIES: dict[str, MatMulFamily] = {each.family.name: each for each in (Skinny(), Tiled(), Direct())}
+_SMALL_INTEGERS = (-3, 3)
+_MOST_BYTES_FOR_ROUNDING_CHECK = 1 << 24
+
+
+class MatMulOperator(Operator[MatMulProblem]):
+    name = "matmul"
+    problem_type = MatMulProblem
+    families = tuple(each.family for each in _FAMILIES.values())
+
+    def tensors(self, problem: MatMulProblem) -> Mapping[str, Tensor]:
+        m, n, k = problem.m, problem.n, problem.k
+        tensors = {
+            "lhs": Tensor((problem.lhs_matrices, *((k, m) if problem.adj_lhs else (m, k))), problem.dtype),
+            "rhs": Tensor(
+                (problem.rhs_matrices, *((n, k) if problem.adj_rhs else (k, n))), problem.rhs_dtype
+            ),
+            "out": Tensor((problem.batch, m, n), problem.out_dtype, "out"),
+        }
+        if problem.epilogue.bias:
+            tensors["bias"] = Tensor((n,), problem.epilogue.bias)
+        if problem.epilogue.beta:
+            tensors["c"] = Tensor((problem.batch, m, n), problem.out_dtype)
+        return tensors
+
+    def plan(self, problem: MatMulProblem, config: Config, device: Device) -> Plan:
+        return _FAMILIES[config.family].plan(problem, config, device)
+
+    def valid(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
+        return _FAMILIES[config.family].valid(problem, config, device)
+
+    def admits(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
+        return self.declares(config) and self.valid(problem, config, device)  # which covers every limit
+
+    def candidates(self, problem: MatMulProblem, device: Device) -> Sequence[Config]:
+        found = (config for each in _FAMILIES.values() for config in each.candidates(problem, device))
+        return list(dict.fromkeys([self.default(problem, device), *found]))
+
+    def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
+        for each in _FAMILIES.values():
+            yield from each.defaults(problem, device)
+
+    def reference(self, problem: MatMulProblem, inputs: Mapping[str, HostArray]) -> Mapping[str, HostArray]:
+        rows, columns = np.arange(problem.m), np.arange(problem.n)
+        matrices = [
+            reference.results(problem, inputs, batch, rows, columns) for batch in range(problem.batch)
+        ]
+        return {"out": np.reshape(matrices, (problem.batch, problem.m, problem.n))}
+
+    def checks(self, problem: MatMulProblem, rng: np.random.Generator) -> Iterator[Check]:
+        # Small integers must come out exact. At a large K, a rounding bound would let even zeros through.
+        between = None if problem.is_quantized else _SMALL_INTEGERS
+        read = {name: tensor for name, tensor in self.tensors(problem).items() if tensor.role == "in"}
+        whole = {
+            name: random_array(tensor.shape, tensor.dtype, rng, between) for name, tensor in read.items()
+        }
+        yield Check(whole, {"out": reference.sampled(problem, whole, rng, exact=True)})
+        if between and self.work(problem).nbytes <= _MOST_BYTES_FOR_ROUNDING_CHECK:
+            real = self.inputs(problem, rng)
+            yield Check(real, {"out": reference.sampled(problem, real, rng, exact=False)})
+
+    def work(self, problem: MatMulProblem) -> Work:
+        return Work(2 * problem.batch * problem.m * problem.n * problem.k, super().work(problem).nbytes)
+
+    def features(self, problem: MatMulProblem, config: Config, device: Device) -> Sequence[float]:
+        return features(problem, config, _FAMILIES[config.family].tiling(config), device)
+
+
+MATMUL = MatMulOperator()

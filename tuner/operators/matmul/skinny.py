@@ -1,0 +1,129 @@
+"""The skinny family: see kernels/matmul/skinny.cl."""
+
+from collections.abc import Iterator
+
+from tuner.device import Device
+from tuner.operators.families import Config
+from tuner.operators.matmul.direct import cpu_vector
+from tuner.operators.matmul.family import MatMulFamily, Ranges, declare, up_to, useful_splits
+from tuner.operators.matmul.planning import Tiling, make_plan
+from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators.plans import Plan
+
+_BLOCKS = (1, 2, 4, 8, 16)
+_GROUPS = (1, 2, 4, 8, 16, 32, 64)
+_MOST_SHORT_SIDE = 16
+_FEW_SUMS_PER_UNIT = 1024
+
+
+class Skinny(MatMulFamily):
+    family = declare(
+        "skinny",
+        m0=_BLOCKS,
+        n0=_BLOCKS,
+        k0=(1, 4, 8, 16),
+        group_m=_GROUPS,
+        group_n=_GROUPS,
+        group_k=(2, 4, 8, 16, 32, 64, 128, 256),
+        steps=(1, 2, 4),
+        vector=(4, 8, 16),
+    )
+
+    def tiling(self, config: Config) -> Tiling:
+        rows, columns = config.m0 * config.group_m, config.n0 * config.group_n
+        items = config.group_m * config.group_n * config.group_k
+        return Tiling(
+            rows, columns, config.k0 * config.group_k, items, 1, 4 * config.group_k * (rows * columns | 1)
+        )
+
+    def holds_together(self, problem: MatMulProblem, config: Config) -> bool:
+        return not config.rhs_image or (config.k0 if problem.rhs_along_k else config.n0) % config.vector == 0
+
+    def plan(self, problem: MatMulProblem, config: Config, device: Device) -> Plan:
+        own = {"LHS_IS_LARGER": problem.m > problem.n}
+        return make_plan(problem, config, device, self.family, self.tiling(config), own)
+
+    def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
+        is_skinny = min(problem.m, problem.n) <= _MOST_SHORT_SIDE
+        if (
+            not is_skinny
+            and problem.batch * problem.m * problem.n > _FEW_SUMS_PER_UNIT * device.compute_units
+        ):
+            return
+        short, long = ("n", "m") if problem.m > problem.n else ("m", "n")
+        vector = cpu_vector(device) if device.is_cpu else _vector(problem)
+        shared: Ranges = {
+            f"{short}0": up_to(_BLOCKS, min(problem.m, problem.n))[-3:],
+            "vector": (vector,),
+            "k0": (vector,),
+        }
+        if device.is_cpu:
+            yield {
+                **shared,
+                f"{long}0": (4, vector),
+                "group_m": (1,),
+                "group_n": (1,),
+                "group_k": (2,),
+                "steps": (1,),
+            }
+        elif _larger_along_k(problem):
+            blocks = {
+                f"{long}0": (1, 2, 4, 8),
+                f"group_{short}": (1, 2, 4),
+                f"group_{long}": (1, 2, 4, 8, 16),
+            }
+            yield {**shared, **blocks, "group_k": (4, 8, 16, 32, 64, 128, 256)}
+        else:
+            blocks = {
+                f"{long}0": (vector, 8),
+                f"group_{short}": (1, 2, 4),
+                f"group_{long}": (2, 4, 8, 16, 32, 64),
+            }
+            yield {**shared, **blocks, "group_k": (2, 4, 8, 16, 32, 64, 128), "k0": (4, 8)}
+
+    def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
+        if device.is_cpu:
+            return bool(config.m0 * config.n0 <= 8 * config.vector)
+        tiling = self.tiling(config)
+        return bool(
+            64 <= tiling.items <= 512
+            and config.m0 * config.n0 <= 64
+            and (config.m0 + config.n0) * config.k0 * config.steps <= 160
+            and min(tiling.rows, tiling.columns) < 2 * min(problem.m, problem.n)
+            and tiling.depth * config.steps * problem.word_elements <= max(2 * problem.k, 64)
+            and (problem.constant_rhs or not config.rhs_image or config.steps == 1)
+        )
+
+    def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
+        if device.is_cpu or min(problem.m, problem.n) > _MOST_SHORT_SIDE or problem.k < 64:
+            return
+        short, long = ("n", "m") if problem.m > problem.n else ("m", "n")
+        vector, rows = _vector(problem), up_to((1, 2, 4, 8), min(problem.m, problem.n))[-1]
+        if _larger_along_k(problem):
+            block, group, group_k = (2 if rows == 1 else 4), 4, 32
+        else:
+            block, group, group_k = vector, (8 if rows == 1 else 16), (32 if rows == 1 else 8)
+        sides = {f"{short}0": rows, f"{long}0": block, f"group_{short}": 1, f"group_{long}": group}
+        config = Config(
+            "skinny",
+            **{name: sides[name] for name in ("m0", "n0", "group_m", "group_n")},
+            k0=vector,
+            group_k=group_k,
+            steps=4 if rows == 1 else 1,
+            vector=vector,
+            rhs_image=0,
+            split_k=1,
+        )
+        tiling = self.tiling(config)
+        # A second launch is worth it only if every part keeps a long K.
+        splits = [s for s in useful_splits(problem, tiling, device) if problem.k >= 1024 * s]
+        yield config.replace(split_k=max(splits, default=1))
+
+
+def _vector(problem: MatMulProblem) -> int:
+    """Words in 16 bytes."""
+    return 8 if problem.element_bytes == 2 else 4
+
+
+def _larger_along_k(problem: MatMulProblem) -> bool:
+    return problem.lhs_along_k if problem.m > problem.n else problem.rhs_along_k
