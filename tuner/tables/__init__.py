@@ -1,5 +1,20 @@
 """Heuristic tables: their format, and looking a problem up in them."""
 
-from tuner.tables.lookup import Choice, TableSource, choices, forget_tables
+from tuner.tables.files import TableError, read_table
+from tuner.tables.lookup import Choice, choices, table_timings
+from tuner.tables.shelf import TableSource, are_siblings, forget_tables, user_table_path
+from tuner.tables.table import Entry, Table
 
-__all__ = ["Choice", "TableSource", "choices", "forget_tables"]
+__all__ = [
+    "Choice",
+    "Entry",
+    "Table",
+    "TableError",
+    "TableSource",
+    "are_siblings",
+    "choices",
+    "forget_tables",
+    "read_table",
+    "table_timings",
+    "user_table_path",
+]

@@ -3,6 +3,23 @@
 from typing import Any
 
 from tuner.operators import Key
+from tuner.operators.problems import KeyValue, is_size
+
+# Equal for equal keys, whatever the order of their fields.
+Fields = frozenset[tuple[str, KeyValue]]
+
+
+def fields_of(key: Key) -> Fields:
+    return frozenset(key.items())
+
+
+def kind_of(key: Key) -> Key:
+    """What is left of a key without its sizes: dtypes, layout and the like."""
+    return {name: value for name, value in key.items() if not is_size(value)}
+
+
+def sizes_of(key: Key) -> dict[str, Any]:
+    return {name: value for name, value in key.items() if is_size(value)}
 
 
 def key_from_json(fields: object) -> Key:

@@ -1,0 +1,87 @@
+"""Update table files, safely beside other processes that do the same."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from tuner.compiler.compiling import compile_table
+from tuner.device import Identity
+from tuner.runtime.functions import reload_tables
+from tuner.store import Record, Trial, read_records
+from tuner.tables import Table, TableError, read_table, user_table_path
+from tuner.tables.files import write_table
+
+StrPath = str | os.PathLike[str]
+
+
+def update_table(
+    results: Sequence[StrPath], table: StrPath | None = None, device: Identity | None = None
+) -> list[Path]:
+    """Compiles results files, merging into what each table holds. Gives the tables' paths.
+
+    `table` is one device's file, a folder for a file per device, or None for the user's own tables.
+    With `device`, the trials of other devices are left out.
+    """
+    records = read_records(results)
+    return _update([r for r in records if device is None or r.trial.device.key == device.key], table)
+
+
+def merge_trials(trials: Iterable[Trial], table: StrPath | None = None) -> list[Path]:
+    """Like update_table, for trials just taken. An entry that is timed again becomes verified again."""
+    now = time.time_ns() // 1_000_000
+    return _update([Record("", now, trial) for trial in trials], table)
+
+
+def table_path(table: StrPath | None, device: Identity) -> Path:
+    """Where update_table writes this device's table."""
+    if table is None:
+        return user_table_path(device)
+    is_folder = Path(table).is_dir() or os.fspath(table).endswith(("/", os.sep))
+    return Path(table) / user_table_path(device).name if is_folder else Path(table)
+
+
+def check_table(table: StrPath | None, device: Identity) -> Table | None:
+    """What the device's table holds now. Raises if it is a file that must not be replaced."""
+    path = table_path(table, device)
+    if not os.path.exists(path) or (path.is_file() and not path.stat().st_size):  # noqa: PTH110 (never raises)
+        return None
+    present = read_table(path)
+    if present.device.key != device.key:
+        raise TableError(
+            f"table {path} is for {present.device}, not {device}: name another file, or a folder"
+        )
+    return present
+
+
+def _update(records: Sequence[Record], table: StrPath | None) -> list[Path]:
+    by_device: dict[str, list[Record]] = {}
+    for record in records:
+        by_device.setdefault(record.trial.device.key, []).append(record)
+    devices = [found[-1].trial.device for found in by_device.values()]
+    if len({table_path(table, device) for device in devices}) < len(devices):
+        raise TableError(
+            f"table {table} can hold one device, but the results are of {' and '.join(map(str, devices))}: "
+            "name a folder, or pick a device"
+        )
+    written = [_update_one(by_device[device.key], table, device) for device in devices]
+    reload_tables()
+    return [path for path in written if path]
+
+
+def _update_one(records: Sequence[Record], table: StrPath | None, device: Identity) -> Path | None:
+    path = table_path(table, device)
+    try:
+        real = path.resolve()
+        real.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(real.with_name(f".{real.name}.lock")):
+            present = check_table(table, device)
+            compiled = compile_table(records, present)
+            if not (present or compiled.entries or compiled.faults):
+                return None
+            write_table(compiled, path)
+    except OSError as error:
+        raise TableError(f"table {path} cannot be written, and is as it was: {error}") from None
+    return path

@@ -1,0 +1,90 @@
+"""Rank configurations for sizes that were never tuned, by the time that they lose on tuned shapes nearby."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.operators import Config, Key
+
+Floats = NDArray[np.float64]
+
+LOSS_UNIT = 1000  # a loss is this times the natural logarithm of a time over the shape's best
+_RAGGEDNESS = (0.0, 1.0, 0.5, 1.0, 0.25, 1.0, 0.5, 1.0)  # by remainder: vector loads need round sizes
+
+
+class Kernel(NamedTuple):
+    config: Config
+    version: str  # of its family
+
+
+class Shape(NamedTuple):
+    """A tuned problem, and what each of the model's kernels loses on it."""
+
+    sizes: Sequence[int]
+    losses: Sequence[int]
+    measured: str  # "1" for each loss that was timed, "0" for each that was estimated
+
+
+class Quality(NamedTuple):
+    """The fraction of the best time that the model's picks reach on shapes left out of its fit."""
+
+    mean: float  # geometric
+    p5: float
+    measured: float  # the share of those picks that had been timed; the others count as estimated
+
+
+@dataclass(frozen=True)
+class Model:
+    """For one operator and kind of problem."""
+
+    operator: str
+    kind: Key
+    sizes: Sequence[str]
+    axes: Sequence[Sequence[float]]  # each is a weight per feature; distance is measured along them
+    kernels: Sequence[Kernel]
+    shapes: Sequence[Shape]
+    build: str  # the driver of its oldest timings
+    gain: float  # of its tuned shapes over the operator's default
+    quality: Quality | None  # None with too few shapes to tell
+
+    def key(self, shape: Shape) -> Key:
+        return {**self.kind, **dict(zip(self.sizes, shape.sizes, strict=True))}
+
+    def timings(self, shape: Shape) -> Iterator[tuple[Kernel, float]]:
+        """The kernels that were timed on a shape, and their times as multiples of its best."""
+        for kernel, loss, measured in zip(self.kernels, shape.losses, shape.measured, strict=True):
+            if measured == "1":
+                yield kernel, math.exp(loss / LOSS_UNIT)
+
+    def rank(self, key: Key) -> tuple[list[int], Shape, float]:
+        """The kernels' places, best first; the nearest shape; and how many doublings away that is."""
+        point = features([key[name] for name in self.sizes])  # type: ignore[misc]
+        closeness, losses, points = self._arrays
+        along_axes, in_doublings = closeness.dot([*point, 1.0])
+        weights = np.exp(along_axes - along_axes[along_axes.argmax()])
+        nearest, count = in_doublings.argmax(), len(self.sizes)
+        order: list[int] = weights.dot(losses).argsort(kind="stable").tolist()
+        return order, self.shapes[nearest], math.dist(point[:count], points[nearest][:count])
+
+    @cached_property
+    def _arrays(self) -> tuple[Floats, Floats, list[list[float]]]:
+        """-|x - p|^2 is 2 x.p - p.p and a term common to all p, so one product gives every distance."""
+        points = [features(shape.sizes) for shape in self.shapes]
+        count = len(self.sizes)
+
+        def closeness(axes: Floats) -> Floats:
+            placed = np.array(points) @ axes.T
+            return np.column_stack([2 * placed @ axes, -(placed**2).sum(axis=1)])
+
+        axes = np.array(self.axes, float).reshape(len(self.axes), 2 * count)
+        both = np.stack([closeness(axes), closeness(np.eye(count, 2 * count))])
+        return both, np.array([shape.losses for shape in self.shapes], float), points
+
+
+def features(sizes: Sequence[int]) -> list[float]:
+    return [math.log2(size) if size > 0 else 0.0 for size in sizes] + [_RAGGEDNESS[s % 8] for s in sizes]

@@ -1,0 +1,167 @@
+"""Find the tables that may serve a device, and keep them read."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+
+from tuner.device import Identity
+from tuner.device.files import data_folder
+from tuner.operators import Config, Key, Operator
+from tuner.tables.files import TableError, read_table
+from tuner.tables.keys import Fields, fields_of, kind_of, sizes_of
+from tuner.tables.model import Model
+from tuner.tables.table import Table
+
+TableSource = str | os.PathLike[str]
+
+_log = logging.getLogger("tuner")
+_reading = threading.Lock()
+_LEAST_BORROWED_GAIN = 1.1  # a configuration seldom keeps all of its lead on another kind of problem
+
+
+@dataclass
+class Source:
+    """A table as one device sees it."""
+
+    path: Path
+    table: Table
+    is_sibling: bool
+    _models: dict[tuple[str, Fields], list[Model]] = field(default_factory=dict)
+
+    def models(self, operator: str, key: Key) -> list[Model]:
+        """The model of this problem's kind, or else those worth borrowing, the closest kind first."""
+        kind = kind_of(key)
+        if (name := (operator, fields_of(kind))) not in self._models:
+            alike = [
+                model
+                for model in self.table.models
+                if (model.operator, model.kind.keys(), {*model.sizes})
+                == (operator, kind.keys(), {*sizes_of(key)})
+            ]
+            self._models[name] = [model for model in alike if model.kind == kind] or sorted(
+                (model for model in alike if model.gain >= _LEAST_BORROWED_GAIN),
+                key=lambda model: (_difference(model.kind, kind), -len(model.shapes)),
+            )
+        return self._models[name]
+
+
+@dataclass
+class Shelf:
+    """The sources for one device, in lookup order."""
+
+    given: list[Source]
+    found: list[Source]
+    _banned: dict[Operator[Any], frozenset[Config]] = field(default_factory=dict)
+
+    def banned(self, operator: Operator[Any]) -> frozenset[Config]:
+        """What any source knows to be faulty, in the kernels as they are now."""
+        if operator not in self._banned:
+            current = {(operator.name, family.name, family.version) for family in operator.families}
+            faults = (fault for source in (*self.given, *self.found) for fault in source.table.faults)
+            self._banned[operator] = frozenset(
+                f.config for f in faults if (f.operator, f.config.family, f.version) in current
+            )
+        return self._banned[operator]
+
+
+def user_table_path(identity: Identity) -> Path:
+    return data_folder() / "tables" / f"{identity.key}.json"
+
+
+def are_siblings(one: Identity, other: Identity) -> bool:
+    """Whether what is quick on one is likely quick on the other."""
+    return one.model == other.model or one.architecture == other.architecture != ""
+
+
+def shelf_for(device: Identity, table: TableSource | None) -> Shelf:
+    if not isinstance(table, str | os.PathLike | None):
+        raise TypeError(f"table is a {type(table).__name__}, but must be the path of a file or folder")
+    given = None if table is None else os.path.abspath(table)  # noqa: PTH100 (resolving costs 30 us)
+    with _reading:
+        return _shelf(device, given, os.environ.get("TUNER_TABLES", ""), os.environ.get("TUNER_HOME"))
+
+
+def findable_tables() -> Iterator[tuple[Path, Table]]:
+    """Those of TUNER_TABLES, the user's and the shipped ones, for whichever device."""
+    for name in filter(None, os.environ.get("TUNER_TABLES", "").split(os.pathsep)):
+        if os.path.exists(path := Path(name).expanduser().absolute()):  # noqa: PTH110 (never raises)
+            yield from _tables_at(path)
+        else:
+            _notice(f"TUNER_TABLES names {path}, which does not exist")
+    yield from _tables_in(data_folder() / "tables")
+    yield from _tables_in(resources.files("tuner") / "heuristics")
+
+
+def forget_tables() -> None:
+    """Makes the next lookup read the table files again."""
+    for remembered in (_shelf, _read, _notice):
+        remembered.cache_clear()
+
+
+@lru_cache(maxsize=64)
+def _shelf(device: Identity, table: str | None, *environment: str | None) -> Shelf:
+    named = [] if table is None else list(_tables_at(Path(table)))
+    shelf = Shelf(_matching(device, named), _matching(device, list(findable_tables())))
+    if table is not None and not shelf.given:
+        others = " and ".join(sorted({str(other.device) for _, other in named}))
+        cause = f"is for {others}" if named else "holds no table"
+        _notice(f"table {table} {cause}, so it is not used on {device}")
+    elif not shelf.given and not shelf.found:
+        _notice(f"no table for {device}: using default configurations. `tuner run general` makes one")
+    return shelf
+
+
+def _matching(device: Identity, tables: list[tuple[Path, Table]]) -> list[Source]:
+    """The device's own tables in their order, then its siblings', the most alike first."""
+
+    def unlikeness(source: Source) -> tuple[bool, bool, int]:
+        other = source.table.device
+        if not source.is_sibling:
+            return False, False, 0
+        return True, other.model != device.model, abs(other.compute_units - device.compute_units)
+
+    sources = [Source(path, table, table.device.key != device.key) for path, table in dict(tables).items()]
+    return sorted(
+        (s for s in sources if not s.is_sibling or are_siblings(s.table.device, device)), key=unlikeness
+    )
+
+
+def _tables_at(path: Path) -> Iterator[tuple[Path, Table]]:
+    """A file that was asked for by name must be sound."""
+    return _tables_in(path) if os.path.isdir(path) else iter([(path, _read(path))])  # noqa: PTH112
+
+
+def _tables_in(folder: Traversable) -> Iterator[tuple[Path, Table]]:
+    """One bad file in a folder, perhaps another device's, must not stop every operator."""
+    try:
+        files = [file for file in folder.iterdir() if file.name.endswith(".json") and file.name[0] != "."]
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        _notice(f"the tables in {folder} cannot be read: {error.strerror}")
+        return
+    for file in sorted(files, key=str):
+        try:
+            yield Path(str(file)), _read(file)
+        except TableError as error:
+            _notice(f"{error}. It is not used")
+
+
+def _difference(one: Key, other: Key) -> int:
+    """A flag, such as a transposition, changes less than a dtype does."""
+    return sum(1 if isinstance(value, bool) else 2 for name, value in one.items() if value != other[name])
+
+
+_read = lru_cache(maxsize=64)(read_table)
+
+
+@cache
+def _notice(message: str) -> None:
+    _log.warning("%s", message)
