@@ -2,6 +2,9 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+// Unrolling is a hint, and PoCL would print these two on the user's terminal.
+#pragma clang diagnostic ignored "-Wpass-failed"
+#pragma clang diagnostic ignored "-Wconstant-logical-operand"
 
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
@@ -20,5 +23,7 @@
 // These need only the alignment of one element.
 #define vload1(index, from) ((from)[index])
 #define vstore1(value, index, to) ((to)[index] = (value))
-#define VLOAD(width, from) PASTE(vload, width)(0, from)
-#define VSTORE(width, value, to) PASTE(vstore, width)(value, 0, to)
+#define VLOAD_(width) vload##width  // not by PASTE: PoCL defines the bare names as macros
+#define VSTORE_(width) vstore##width
+#define VLOAD(width, from) VLOAD_(width)(0, from)
+#define VSTORE(width, value, to) VSTORE_(width)(value, 0, to)

@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="refuse to run unless the device is a GPU")
     parser.addoption(
         "--draws", type=int, default=1, help="multiplies the kernel configurations that are drawn"
     )
@@ -30,6 +31,12 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
 
 
+def pytest_sessionstart(session):
+    device = describe(tuner.queue().device)
+    if session.config.getoption("gpu") and device.is_cpu:
+        pytest.exit(f"--gpu was given, but the device is {device.identity}", returncode=1)
+
+
 def pytest_report_header():
     return f"device: {describe(tuner.queue().device).identity}"
 
@@ -37,6 +44,19 @@ def pytest_report_header():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cpu_only") and not describe(tuner.queue().device).is_cpu:
         pytest.skip("provokes faults, which is safe only on a CPU device")
+
+
+@pytest.fixture(autouse=True)
+def oclgrind_is_silent(request):
+    """Oclgrind reports bad accesses and races on stderr, and carries on."""
+    if "Oclgrind" not in tuner.queue().device.name:
+        yield
+        return
+    capture = request.getfixturevalue("capfd")
+    yield
+    tuner.queue().finish()
+    reports = capture.readouterr().err
+    assert "Kernel:" not in reports, reports[:2000]
 
 
 @pytest.fixture(scope="session")

@@ -54,13 +54,14 @@ INLINE void clear_block(Block *block) {
 #define RHS_WORD(j, k) rhs[BLOCK_INDEX(RHS_ALONG_K, j, k, n0, k0)]
 
 INLINE void multiply_block(Block *block, const word_t *lhs, const word_t *rhs) {
+    const bool along_n = VECTORS_ALONG_N, along_k = VECTORS_ALONG_K;
     UNROLL for (int k = 0; k < k0; k += LANES) {
         EACH_SUM(i, j) {
             sum_t *sum = &block->sums[i][j * LANES];
-            if (!VECTORS_ALONG_N && !VECTORS_ALONG_K) {
+            if (!along_n && !along_k) {
                 *sum = multiply_add(LHS_WORD(i, k), RHS_WORD(j, k), *sum);
-            } else if (VECTORS_ALONG_K || j % vector == 0) {
-                const words_t a = VECTORS_ALONG_K ? *(const words_t *)&LHS_WORD(i, k) : (words_t)LHS_WORD(i, k);
+            } else if (along_k || j % vector == 0) {
+                const words_t a = along_k ? *(const words_t *)&LHS_WORD(i, k) : (words_t)LHS_WORD(i, k);
                 const words_t b = *(const words_t *)&RHS_WORD(j, k);
                 *(sums_t *)sum = MULTIPLY_ADD(vector, a, b, *(sums_t *)sum);
             }
@@ -107,6 +108,7 @@ INLINE void multiply_operands(Block *block, Operand lhs, Operand rhs, texture_t 
     clear_block(block);
     const index_t last_whole = lhs.k_end / WORD_ELEMENTS - k0;
     UNROLL_BY(steps) for (; k <= last_whole; k += stride) multiply_step(block, lhs, rhs, texture, row, column, k, false);
-    if (k0 * WORD_ELEMENTS > 1 && k * WORD_ELEMENTS < lhs.k_end)
+    const bool can_be_ragged = k0 * WORD_ELEMENTS > 1;
+    if (can_be_ragged && k * WORD_ELEMENTS < lhs.k_end)
         multiply_step(block, lhs, rhs, texture, row, column, k, true);
 }

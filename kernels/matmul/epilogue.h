@@ -40,13 +40,16 @@ typedef struct {
     const WIDE(type, EMIT) name = VLOAD(EMIT, name##_lanes)
 
 #if !IS_FLOAT(OUT_TYPE)
+// Oclgrind misreads clamp()'s limits unless they are vectors too.
+INLINE totals_t limited(totals_t x, long low, long high) { return clamp(x, (totals_t)low, (totals_t)high); }
+
 // total * scale in Arm Compute Library's fixed point, with its two roundings, as unbounded integers give it.
 INLINE totals_t requantize(totals_t total, floats_t scale) {
     const totals_t bits = CONVERT(long, EMIT)(AS(uint, EMIT)(scale));
     const totals_t mantissa = (bits & 0x7fffff) | 0x800000, shift = 126 - (bits >> 23);
     // Past these limits every total saturates, or rounds to zero.
-    const totals_t left = clamp(-shift, 0L, 12L), right = clamp(shift, 0L, 62L);
-    total = shift < 0 ? clamp(total, -4096L, 4096L) << left : total;
+    const totals_t left = limited(-shift, 0, 12), right = limited(shift, 0, 62);
+    total = shift < 0 ? limited(total, -4096, 4096) << left : total;
     // In two parts, since the whole product can pass 64 bits.
     const totals_t scaled = (total >> 24) * mantissa + (((total & 0xffffff) * mantissa + 0x800000) >> 24);
     const totals_t magnitude = (max(scaled, -scaled) + ((totals_t)1 << right >> 1)) >> right;
@@ -83,7 +86,7 @@ INLINE results_t results_of(const Output *output, index_t row, index_t column, t
     return FROM_FLOAT(OUT_TYPE, EMIT)(activate(value, scalars.activation_a, scalars.activation_b));
 #else
     const totals_t value = requantize(total, scale) + scalars.out_zero;
-    return CONVERT(STORED(OUT_TYPE), EMIT)(clamp(value, (long)scalars.out_low, (long)scalars.out_high));
+    return CONVERT(STORED(OUT_TYPE), EMIT)(limited(value, scalars.out_low, scalars.out_high));
 #endif
 }
 
