@@ -2,18 +2,19 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tuner.compiler.entries import Finding, date_of, find, keep_better, share_kernels
-from tuner.compiler.fitting import Row, fit_models
+from tuner.compiler.estimates import MOST_LOSS, Row
+from tuner.compiler.fitting import fit_models
+from tuner.compiler.grouping import grouped
 from tuner.compiler.verdicts import Evidence, is_fault, timings_of
-from tuner.operators import Config
-from tuner.store import Record
+from tuner.operators import Key
+from tuner.store import Record, Stage
 from tuner.tables.keys import Fields, fields_of, kind_of, sizes_of
-from tuner.tables.model import Kernel
+from tuner.tables.model import Kernel, Model
 from tuner.tables.table import Entry, Fault, Table
-
-Ratios = Mapping[Kernel, float]  # times on one problem, as multiples of its entry's
 
 
 def compile_table(records: Sequence[Record], old: Table | None = None) -> Table:
@@ -22,88 +23,118 @@ def compile_table(records: Sequence[Record], old: Table | None = None) -> Table:
     old = old or Table(latest.device)
     trials = (record.trial for record in records)
     faults = {*old.faults, *(Fault(t.operator, t.config, t.version) for t in trials if is_fault(t))}
-    problems: dict[str, dict[Fields, list[Record]]] = {}
-    for record in records:
-        problems.setdefault(record.trial.operator, {}).setdefault(fields_of(record.trial.key), []).append(
-            record
-        )
-
-    entries = [entry for entry in old.entries if entry.operator not in problems]
-    models = [model for model in old.models if model.operator not in problems]
-    for operator, found in problems.items():
+    by_operator = grouped(records, lambda record: record.trial.operator)
+    entries = [entry for entry in old.entries if entry.operator not in by_operator]
+    models = [model for model in old.models if model.operator not in by_operator]
+    for operator, found in by_operator.items():
         faulty = {Kernel(fault.config, fault.version) for fault in faults if fault.operator == operator}
-        rows = _rows(operator, found, old, faulty)
-        entries += [row.entry for row in rows]
-        models += fit_models(rows)
+        merge = _Merge(operator, found, old, faulty)
+        entries += merge.entries
+        models += merge.models()
     return Table(
         old.device if old.date > date_of(unix_ms) else latest.device,
         sorted(entries, key=_place),
-        sorted(models, key=lambda model: model.operator),
+        sorted(models, key=lambda model: (model.operator, repr(sorted(model.kind.items())), model.sizes)),
         sorted(faults, key=str),
     )
 
 
-def _rows(
-    operator: str, found: Mapping[Fields, Sequence[Record]], old: Table, faulty: set[Kernel]
-) -> list[Row]:
-    """The operator's entries, old and new, each with all the timings known for its problem."""
-    evidence = {
-        name: Evidence([record.trial for record in records], faulty) for name, records in found.items()
-    }
-    findings = {name: finding for name in found if (finding := find(found[name], evidence[name]))}
-    for entry in old.entries:
-        name = fields_of(entry.key)
-        if entry.operator == operator and (sound := _sound(entry, evidence.get(name), faulty)):
-            findings[name] = (
-                keep_better(Finding(sound), findings[name]) if name in findings else Finding(sound)
-            )
+class _Merge:
+    """One operator's records, and what the table held for it before."""
 
-    stored = dict(_stored_ratios(old, operator))
-    rows = []
-    for entry in share_kernels(sorted(findings.values(), key=lambda finding: _place(finding.entry))):
-        name = fields_of(entry.key)
-        ratios = {}
-        if name in stored and (before := old.entry(operator, entry.key)):
-            ratios |= _rebased(stored[name], before, entry)
-        if name in evidence and evidence[name].build == entry.build:
-            ratios |= _measured_ratios(evidence[name], findings[name], entry)
-        ratios[Kernel(entry.config, entry.version)] = 1.0
-        rows.append(Row(entry, {kernel: ratio for kernel, ratio in ratios.items() if kernel not in faulty}))
-    return rows
+    def __init__(self, operator: str, records: Sequence[Record], old: Table, faulty: set[Kernel]) -> None:
+        self._operator, self._old, self._faulty = operator, old, faulty
+        self._evidence: dict[Fields, Evidence] = {}
+        self._findings: dict[Fields, Finding] = {}
+        for name, found in grouped(records, lambda record: fields_of(record.trial.key)).items():
+            self._evidence[name] = Evidence([record.trial for record in found], faulty)
+            if finding := find(found, self._evidence[name]):
+                self._findings[name] = finding
+        for entry in old.entries:
+            if entry.operator == operator and self._is_sound(entry):
+                held = Finding(entry._replace(spare=None) if entry.spare in faulty else entry)
+                rival = self._findings.get(name := fields_of(entry.key))
+                self._findings[name] = keep_better(held, rival) if rival else held
+        self.entries = share_kernels(sorted(self._findings.values(), key=lambda found: _place(found.entry)))
+
+    def models(self) -> list[Model]:
+        """A kind that nothing new was searched for keeps its model, which was fitted to fuller data."""
+        before = {_kind(m.key(m.shapes[0])): m for m in self._old.models if m.operator == self._operator}
+        kinds = grouped(self.entries, lambda entry: _kind(entry.key))
+        kept = {
+            kind: _renewed(before[kind], entries)
+            for kind, entries in kinds.items()
+            if kind in before and not any(map(self._has_news, entries))
+        }
+        wanted = [entries[0].key for kind, entries in kinds.items() if kind not in kept]
+        return [*kept.values(), *fit_models([self._row(entry) for entry in self.entries], wanted)]
+
+    def _is_sound(self, entry: Entry) -> bool:
+        evidence = self._evidence.get(fields_of(entry.key))
+        has_failed = evidence and entry.config in evidence.failed
+        return not has_failed and (entry.config, entry.version) not in self._faulty
+
+    def _has_news(self, entry: Entry) -> bool:
+        return self._was_searched(entry) or not self._old.entry(entry.operator, entry.key)
+
+    def _was_searched(self, entry: Entry) -> bool:
+        evidence = self._evidence.get(fields_of(entry.key))
+        if not evidence or evidence.build != entry.build:
+            return False
+        return any(trial.stage is Stage.SEARCH for trial in evidence.timed)
+
+    def _row(self, entry: Entry) -> Row:
+        stored = self._stored_losses(entry)
+        measured = {**self._measured_losses(entry), Kernel(entry.config, entry.version): 0.0}
+        losses = {kernel: loss for kernel, loss, _ in stored} | measured
+        ranked = sorted(
+            (kernel for kernel in losses if kernel not in self._faulty),
+            key=lambda kernel: (kernel.config != entry.config, losses[kernel], str(kernel.config)),
+        )
+        estimated = {kernel for kernel, _, is_timed in stored if not is_timed and kernel not in measured}
+        return Row(entry, {kernel: min(max(losses[kernel], 0), MOST_LOSS) for kernel in ranked}, estimated)
+
+    def _stored_losses(self, entry: Entry) -> list[tuple[Kernel, float, bool]]:
+        """The table's losses on this problem. A new search supersedes the estimated and outdated ones."""
+        before = self._old.entry(entry.operator, entry.key)
+        if not before or (before.build != entry.build and self._was_searched(entry)):
+            return []
+        gain = 0 if before.config == entry.config else max(0, math.log(before.time_us / entry.time_us))
+        stored = [(kernel, loss + gain, is_timed) for kernel, loss, is_timed in self._old.losses(before)]
+        if not self._was_searched(entry):
+            return stored
+        versions = self._evidence[fields_of(entry.key)].versions
+        return [
+            (kernel, loss, is_timed)
+            for kernel, loss, is_timed in stored
+            if is_timed and versions.get(kernel.config.family, kernel.version) == kernel.version
+        ]
+
+    def _measured_losses(self, entry: Entry) -> Mapping[Kernel, float]:
+        """The search's times, brought to the scale of the finalists', which then take their place."""
+        evidence = self._evidence.get(name := fields_of(entry.key))
+        if not evidence or evidence.build != entry.build:
+            return {}
+        finalists = {config: timing.time_us for config, timing in self._findings[name].timings.items()}
+        searched = {c: timing.time_us for c, timing in timings_of(evidence.timed, with_drift=True).items()}
+        scale = statistics.median(
+            [time_us / searched[config] for config, time_us in finalists.items()] or [1]
+        )
+        times = {config: time_us * scale for config, time_us in searched.items()}
+        times |= finalists | dict.fromkeys(evidence.failed, math.inf)
+        return {Kernel(c, evidence.versions[c.family]): math.log(t / entry.time_us) for c, t in times.items()}
 
 
-def _sound(entry: Entry, evidence: Evidence | None, faulty: set[Kernel]) -> Entry | None:
-    """The entry without whatever has been seen to fail since it was made."""
-    spare = None if entry.spare in faulty else entry.spare
-    has_failed = evidence and entry.config in evidence.failed
-    return None if has_failed or (entry.config, entry.version) in faulty else entry._replace(spare=spare)
+def _renewed(model: Model, entries: Sequence[Entry]) -> Model:
+    """Once its entries have been verified, so has the model, and each kernel that was among them."""
+    entries = sorted(entries, key=lambda entry: entry.date)
+    versions = {entry.config: entry.version for entry in entries}
+    kernels = [Kernel(config, versions.get(config, version)) for config, version in model.kernels]
+    return replace(model, build=entries[0].build, kernels=kernels)
 
 
-def _stored_ratios(table: Table, operator: str) -> Iterator[tuple[Fields, Ratios]]:
-    for model in table.models:
-        if model.operator == operator:
-            yield from ((fields_of(model.key(shape)), dict(model.timings(shape))) for shape in model.shapes)
-
-
-def _rebased(ratios: Ratios, before: Entry, entry: Entry) -> Ratios:
-    """A stored row outlives a new driver or kernel only where the same configuration still wins."""
-    if entry.config == before.config:
-        return ratios
-    if entry.build != before.build:
-        return {}
-    scale = ratios.get(Kernel(entry.config, entry.version)) or entry.time_us / before.time_us
-    return {kernel: ratio / scale for kernel, ratio in ratios.items()}
-
-
-def _measured_ratios(evidence: Evidence, finding: Finding, entry: Entry) -> Ratios:
-    """The search's times, brought to the scale of the finalists', which are better and take their place."""
-    searched = timings_of(evidence.timed, with_drift=True)
-    shared = [timing.time_us / searched[config].time_us for config, timing in finding.timings.items()]
-    scale = statistics.median(shared or [1])
-    times: dict[Config, float] = {config: timing.time_us * scale for config, timing in searched.items()}
-    times |= {config: timing.time_us for config, timing in finding.timings.items()}
-    times |= dict.fromkeys(evidence.failed, math.inf)
-    return {Kernel(c, evidence.versions[c.family]): time_us / entry.time_us for c, time_us in times.items()}
+def _kind(key: Key) -> tuple[Fields, frozenset[str]]:
+    return fields_of(kind_of(key)), frozenset(key)
 
 
 def _place(entry: Entry) -> tuple[str, str, list[tuple[str, int]]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tuner.compiler.compiling import compile_table
+from tuner.compiler.grouping import grouped
 from tuner.device import Identity
 from tuner.runtime.functions import reload_tables
 from tuner.store import Record, Trial, read_records
@@ -57,9 +58,7 @@ def check_table(table: StrPath | None, device: Identity) -> Table | None:
 
 
 def _update(records: Sequence[Record], table: StrPath | None) -> list[Path]:
-    by_device: dict[str, list[Record]] = {}
-    for record in records:
-        by_device.setdefault(record.trial.device.key, []).append(record)
+    by_device = grouped(records, lambda record: record.trial.device.key)
     devices = [found[-1].trial.device for found in by_device.values()]
     if len({table_path(table, device) for device in devices}) < len(devices):
         raise TableError(

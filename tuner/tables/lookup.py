@@ -1,6 +1,7 @@
 """Which configurations to try for a problem, best first. docs/tables.md gives the rule in words."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -47,28 +48,20 @@ def choices(
 
 def table_timings(operator: Operator[Any], device: Device) -> Iterator[tuple[Key, Config, float]]:
     """What the findable tables know, as a prior. Each problem's times, in us, are of one device."""
-    families = {family.name: family for family in operator.families}
-
-    @cache
-    def is_declared(config: Config) -> bool:
-        return config.family in families and not families[config.family].mismatch(config)
+    declares = cache(operator.declares)
 
     def unlikeness(table: Table) -> tuple[bool, bool]:
         return table.device.key != device.identity.key, not are_siblings(table.device, device.identity)
 
     told: set[Fields] = set()
     for table in sorted((table for _, table in findable_tables()), key=unlikeness):
-        for model in (model for model in table.models if model.operator == operator.name):
-            for shape in model.shapes:
-                entry = table.entry(operator.name, model.key(shape))
-                if entry and fields_of(entry.key) not in told:
-                    told.add(fields_of(entry.key))
-                    ratios = {kernel.config: ratio for kernel, ratio in model.timings(shape)} | {
-                        entry.config: 1
-                    }
-                    yield from (
-                        (entry.key, c, entry.time_us * r) for c, r in ratios.items() if is_declared(c)
-                    )
+        for entry in table.entries:
+            if entry.operator == operator.name and fields_of(entry.key) not in told:
+                told.add(fields_of(entry.key))
+                losses = {kernel.config: loss for kernel, loss, is_timed in table.losses(entry) if is_timed}
+                for config, loss in (losses | {entry.config: 0}).items():
+                    if declares(config):
+                        yield entry.key, config, entry.time_us * math.exp(loss)
 
 
 class _Lookup:

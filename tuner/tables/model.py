@@ -23,7 +23,7 @@ class Kernel(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """A tuned problem, and what each of the model's kernels loses on it."""
+    """A problem's sizes, and what each of the model's kernels loses on it."""
 
     sizes: Sequence[int]
     losses: Sequence[int]
@@ -55,14 +55,13 @@ class Model:
     def key(self, shape: Shape) -> Key:
         return {**self.kind, **dict(zip(self.sizes, shape.sizes, strict=True))}
 
-    def timings(self, shape: Shape) -> Iterator[tuple[Kernel, float]]:
-        """The kernels that were timed on a shape, and their times as multiples of its best."""
+    def losses(self, shape: Shape) -> Iterator[tuple[Kernel, float, bool]]:
+        """Each kernel, the logarithm of its time over the shape's best, and whether it was timed."""
         for kernel, loss, measured in zip(self.kernels, shape.losses, shape.measured, strict=True):
-            if measured == "1":
-                yield kernel, math.exp(loss / LOSS_UNIT)
+            yield kernel, loss / LOSS_UNIT, measured == "1"
 
     def rank(self, key: Key) -> tuple[list[int], Shape, float]:
-        """The kernels' places, best first; the nearest shape; and how many doublings away that is."""
+        """The kernels' places, best first; the nearest timed shape; and its distance in doublings."""
         point = features([key[name] for name in self.sizes])  # type: ignore[misc]
         closeness, losses, points = self._arrays
         along_axes, in_doublings = closeness.dot([*point, 1.0])
@@ -83,6 +82,7 @@ class Model:
 
         axes = np.array(self.axes, float).reshape(len(self.axes), 2 * count)
         both = np.stack([closeness(axes), closeness(np.eye(count, 2 * count))])
+        both[1, :, -1] -= [1e9 * ("1" not in shape.measured) for shape in self.shapes]
         return both, np.array([shape.losses for shape in self.shapes], float), points
 
 

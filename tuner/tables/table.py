@@ -1,6 +1,6 @@
 """What a heuristic table holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tuner.device import Identity
 from tuner.operators import Config, Key
 from tuner.tables.keys import Fields, fields_of
-from tuner.tables.model import Kernel, Model
+from tuner.tables.model import Kernel, Model, Shape
 
 
 class Entry(NamedTuple):
@@ -48,6 +48,16 @@ class Table:
 
     def entry(self, operator: str, key: Key) -> Entry | None:
         return self._entries.get((operator, fields_of(key)))
+
+    def losses(self, entry: Entry) -> Iterator[tuple[Kernel, float, bool]]:
+        """What the models hold for an entry's problem, as Model.losses gives it."""
+        if found := self._shapes.get((entry.operator, fields_of(entry.key))):
+            yield from found[0].losses(found[1])
+
+    @cached_property
+    def _shapes(self) -> dict[tuple[str, Fields], tuple[Model, Shape]]:
+        pairs = ((model, shape) for model in self.models for shape in model.shapes)
+        return {(model.operator, fields_of(model.key(shape))): (model, shape) for model, shape in pairs}
 
     @cached_property
     def _entries(self) -> dict[tuple[str, Fields], Entry]:
