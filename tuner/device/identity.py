@@ -11,6 +11,8 @@ _NOT_THE_HARDWARE = re.compile(
     r"|\s*\([^()]*\b(DRM|LLVM)\b[^()]*\)"  # Mesa's software versions
     r"|\s+r\d+p\d+$"  # Arm's silicon revision
 )
+# Many generations of AMD's integrated GPUs share one name, which Mesa follows with the chip's.
+_RADEON_CHIP = re.compile(r"AMD Radeon Graphics \((?:radeonsi, )?(?!DRM|LLVM)(\w+),")
 _ADRENO_NUMBER = re.compile(r"Adreno\s*(?:\(TM\))?\s*(\w*\d\w*)")
 
 
@@ -32,6 +34,8 @@ class Identity:
         name = _NOT_THE_HARDWARE.sub("", self.name).strip()
         if "Adreno" in name and (number := _ADRENO_NUMBER.search(f"{name}; {self.version}")):
             return f"Adreno {number[1]}"
+        if chip := _RADEON_CHIP.match(self.name):
+            return f"{name} {chip[1].lower()}"
         return _MALI_CODE_NAMES.get(name, name)
 
     @cached_property

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +20,7 @@ from tuner.store.trial import Stage, Status, Trial
 from tuner.tables.keys import key_from_json
 
 _MESSAGE_CHARACTERS = 1000  # a compiler's log can run to megabytes
+_FREE_WAIT_S, _WAITING_SHARE = 0.25, 0.01
 _TRIAL_COLUMNS = "device, problem, config, stage, status, time_us, noise, drift, is_default, round, message"
 _STAGES, _STATUSES = {str(stage): stage for stage in Stage}, {str(status): status for status in Status}
 
@@ -55,7 +56,8 @@ class Store:
         self._lock = threading.RLock()
         self._is_writing = False
         self._ids: dict[tuple[object, ...], int] = {}
-        self._launched: set[tuple[object, ...]] = set()
+        self._launched: set[object] = set()
+        self._opened, self._waited_s = time.monotonic(), 0.0
         self._devices: dict[int, Identity] = {}
         self._problems: dict[int, tuple[str, Key]] = {}
         self._configs: dict[int, tuple[Config, str]] = {}
@@ -85,16 +87,10 @@ class Store:
         """Gives the trial's id."""
         with self._using(to_write=True):
             row = self._row(trial)
-            launch = (row["device"], row["config"])
-            # A first launch may take the host down, so its record alone waits for the disk.
-            is_risky = trial.status is Status.STARTED and launch not in self._launched
-            if is_risky:
-                self._launched.add(launch)
-                self._db.execute("PRAGMA synchronous = FULL")
-            trial_id = self._insert("trials", run=run, unix_ms=time.time_ns() // 1_000_000, **row)
-            if is_risky:
-                self._db.execute("PRAGMA synchronous = NORMAL")
-            return trial_id
+            is_first_launch = trial.status is Status.STARTED and row["config"] not in self._launched
+            self._launched.add(row["config"])
+            with self._reaching_disk() if is_first_launch else nullcontext():
+                return self._insert("trials", run=run, unix_ms=time.time_ns() // 1_000_000, **row)
 
     def update(self, trial_id: int, trial: Trial) -> None:
         """Replaces a started trial by its outcome."""
@@ -145,6 +141,16 @@ class Store:
             except OSError as error:
                 raise ResultsError(f"{self.path} cannot be opened: {error}") from None
 
+    @contextmanager
+    def _reaching_disk(self) -> Iterator[None]:
+        """A commit outlives any process, but outlives the host only if it waits for the disk, which is slow."""
+        start = time.monotonic()
+        if self._waited_s < _FREE_WAIT_S + _WAITING_SHARE * (start - self._opened):
+            self._db.execute("PRAGMA synchronous = FULL")
+        yield
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        self._waited_s += time.monotonic() - start
+
     def _row(self, trial: Trial) -> dict[str, object]:
         parameters = trial.config.parameters
         family = self._intern(
@@ -192,7 +198,7 @@ class Store:
             self._read_names()
             runs = dict(self._db.execute("SELECT id, name FROM runs"))
             rows = self._db.execute(query, arguments)
-            return [Record(runs[row[0]], int(row[1]), self._trial(*row[2:])) for row in rows]
+            return [Record(runs[row[0]], _checked_time(row[1]), self._trial(*row[2:])) for row in rows]
 
     def _trial(self, device: int, problem: int, config: int, stage: str, status: str, *rest: Any) -> Trial:
         time_us, noise, drift, is_default, round_, message = rest
@@ -234,6 +240,12 @@ class Store:
             raise
         except (LookupError, TypeError, ValueError) as error:
             raise ResultsError(f"{self.path} is damaged: it holds a bad value ({error!r})") from None
+
+
+def _checked_time(unix_ms: int) -> int:
+    if not 0 <= unix_ms < 1 << 43:
+        raise ValueError(f"{unix_ms} is no time of day")
+    return unix_ms
 
 
 def _json(value: object) -> str:

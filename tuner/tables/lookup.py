@@ -69,23 +69,26 @@ class _Lookup:
         self.operator, self.problem, self.device, self.shelf = operator, problem, device, shelf
         self.key = key_of(problem)
         self.banned = shelf.banned(operator)
-        self.tried: set[Config] = set()
+        self.served: set[Config] = set()
+        self.was_offered = False
 
     def choices(self) -> Iterator[Choice]:
+        given, found = self.shelf.given, self.shelf.found
         doubtful = []
-        for sources in (self.shelf.given, self.shelf.found):
+        # The caller's own table answers first, but only for the kinds of problem that it knows.
+        for sources, may_borrow in ((given, False), (given + found, True)):
             for source in sources:
                 if not source.is_sibling:
                     yield from self._exact(source)
-            for prediction in self._predictions(sources):
+            for prediction in self._predictions(sources, may_borrow):
                 if self._is_credible(prediction):
                     yield from self._predicted(prediction)
                 else:
                     doubtful.append(prediction)
         if doubtful:
             reason = "the tuned problems are too unlike this one"
-        elif self.tried:
-            reason = "nothing that the tables offer is valid here"
+        elif self.was_offered:
+            reason = "nothing that the tables offer can run here"
         else:
             reason = "no table for this device knows this kind of problem"
         for config in self.operator.defaults(self.problem, self.device):
@@ -95,10 +98,12 @@ class _Lookup:
             yield from self._predicted(prediction)
 
     def _takes(self, config: Config) -> bool:
-        if config in self.tried:
+        self.was_offered = True
+        if config in self.served or config in self.banned:
             return False
-        self.tried.add(config)
-        return config not in self.banned and self.operator.admits(self.problem, config, self.device)
+        if is_admitted := self.operator.admits(self.problem, config, self.device):
+            self.served.add(config)
+        return is_admitted
 
     def _exact(self, source: Source) -> Iterator[Choice]:
         if entry := source.table.entry(self.operator.name, self.key):
@@ -111,13 +116,13 @@ class _Lookup:
                     source, entry.spare, entry.build, how, "tuned for this problem, as a spare"
                 )
 
-    def _predictions(self, sources: Sequence[Source]) -> list[_Prediction]:
+    def _predictions(self, sources: Sequence[Source], may_borrow: bool) -> list[_Prediction]:
         """The table with the nearest tuned shape goes first; each place in the order counts one doubling."""
         predictions = []
         for place, source in enumerate(sources):
             for model in source.models(self.operator.name, self.key):
                 is_borrowed = not model.kind.items() <= self.key.items()
-                if is_borrowed and not self._has_same_default(model.kind):
+                if is_borrowed and not (may_borrow and self._has_same_default(model.kind)):
                     continue
                 order, nearest, doublings = model.rank(self.key)
                 remoteness = doublings + place + _BORROWING_DOUBLINGS * is_borrowed

@@ -52,6 +52,11 @@ class Model:
     gain: float  # of its tuned shapes over the operator's default
     quality: Quality | None  # None with too few shapes to tell
 
+    @property
+    def tuned(self) -> int:
+        """How many of its shapes were timed. The others are estimated from kinds with other flags."""
+        return sum("1" in shape.measured for shape in self.shapes)
+
     def key(self, shape: Shape) -> Key:
         return {**self.kind, **dict(zip(self.sizes, shape.sizes, strict=True))}
 

@@ -1,0 +1,142 @@
+"""The files in golden/ stand for those that users hold. A new format gets new files beside them."""
+
+import json
+import math
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import GPU, TOY, Sizes, gpu, pick, save, tile, trial
+
+from tuner.compiler import update_table
+from tuner.store import Stage, Status, load_results, read_records
+from tuner.tables import TableError, choices, forget_tables, read_table
+from tuner.tables.files import MOST_BYTES, checksum, write_table
+
+RESULTS, TABLE = (Path(__file__).parent / "golden" / name for name in ("results-v1.db", "table-v1.json"))
+TEXT = TABLE.read_text()
+pytestmark = pytest.mark.usefixtures("home")
+
+
+def signed(data):
+    text = json.dumps({**data, "checksum": ""})
+    return text.replace('"checksum": ""', f'"checksum": "{checksum(text)}"')
+
+
+def test_the_golden_results_read_as_they_were_written():
+    trials, device = [record.trial for record in read_records([RESULTS])], gpu(architecture="sm_90")
+    wrong = {"stage": Stage.RAGGED, "status": Status.WRONG, "message": "out[7] is 0, not 3"}
+    assert trials[4] == trial(4, 12.0, 16, device=device, noise=None, drift=1.25)
+    assert trial(16, problem=33, device=device, **wrong) in trials
+    assert load_results(RESULTS).groupby("run", sort=False).size().tolist() == [53, 4]
+
+
+def test_new_results_have_the_golden_schema(tmp_path):
+    def schema(path):
+        with closing(sqlite3.connect(path)) as db:
+            statements = [
+                sql.split() for (sql,) in db.execute("SELECT sql FROM sqlite_schema WHERE sql > ''")
+            ]
+            return statements, db.execute(
+                "SELECT * FROM pragma_application_id, pragma_user_version"
+            ).fetchall()
+
+    assert schema(save(tmp_path / "new.db", [])) == schema(RESULTS)
+
+
+def test_the_golden_results_compile_to_the_golden_entries(tmp_path):
+    new, golden = read_table(update_table([RESULTS], tmp_path / "new.json")[0]), read_table(TABLE)
+    assert (new.device, new.entries, new.faults) == (golden.device, golden.entries, golden.faults)
+
+
+def test_the_golden_table_serves_and_is_written_again_as_it_is(tmp_path):
+    assert [pick(m, TABLE).config.tile for m in (16, 20, 90, 256, 1500)] == [2, 2, 4, 8, 32]
+    write_table(read_table(TABLE), tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == TEXT
+
+
+@given(st.integers(33, 5000), st.integers(8, 500))
+def test_the_documented_rule_ranks_as_the_library_does(m, n):
+    model = json.loads(TEXT)["models"][-1]
+
+    def features(sizes):
+        return [math.log2(s) for s in sizes] + [1 / math.gcd(s, 8) if s % 8 else 0 for s in sizes]
+
+    def squared_distance(shape):
+        step = [a - b for a, b in zip(features([m, n]), features(shape["sizes"]), strict=True)]
+        return sum(sum(w * s for w, s in zip(axis, step, strict=True)) ** 2 for axis in model["axes"])
+
+    distances = [squared_distance(shape) for shape in model["shapes"]]
+    weights = [math.exp(min(distances) - distance) for distance in distances]
+    scores = [
+        sum(weight * shape["losses"][place] for weight, shape in zip(weights, model["shapes"], strict=True))
+        for place in range(len(model["kernels"]))
+    ]
+    order, _, _ = read_table(TABLE).models[-1].rank({"m": m, "n": n})
+    assert [scores[place] for place in order] == pytest.approx(sorted(scores))
+
+
+@pytest.mark.parametrize(
+    "text", ["\ufeff" + TEXT, TEXT.replace("\n", "\r\n"), json.dumps(json.loads(TEXT), indent=4)]
+)
+def test_a_table_survives_other_line_ends_and_indentation(tmp_path, text):
+    (tmp_path / "t.json").write_bytes(text.encode())
+    assert read_table(tmp_path / "t.json") == read_table(TABLE)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        pytest.param(content.encode() if isinstance(content, str) else content, cause, id=cause)
+        for content, cause in [
+            ("", "empty"),
+            (TEXT[: len(TEXT) // 2], "truncated"),
+            (TEXT.replace('"tile": 4', '"tile": 8', 1), "edited"),
+            (TEXT.replace('"version": 1', '"version": 2'), "version 2, but this tuner reads 1: a newer"),
+            ('{"name": "a package"}', "not a tuner table"),
+            ("[" * 100_000, "nested too deeply"),
+            (TEXT.encode("utf-16"), "not UTF-8"),
+            (signed(json.loads(TEXT.replace('"time_us": 8.0', '"time_us": NaN'))), "time_us is nan"),
+            (signed(json.loads(TEXT.replace('"tile": 4', '"tile": [4]'))), "numbers or words"),
+            (signed(json.loads(TEXT.replace('"faults"', '"flaws"'))), "'faults' is missing"),
+        ]
+    ],
+)
+def test_a_bad_table_is_refused_with_its_name_and_the_cause(tmp_path, content, cause):
+    (tmp_path / "bad.json").write_bytes(content)
+    with pytest.raises(TableError, match=rf"bad\.json: .*{cause}"):
+        pick(64, tmp_path / "bad.json")
+
+
+def test_an_oversized_table_is_refused(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(MOST_BYTES + 1)
+    with pytest.raises(TableError, match=r"huge\.json: it exceeds the limit of 32 MiB"):
+        read_table(tmp_path / "huge.json")
+
+
+def test_no_value_in_a_well_signed_table_breaks_a_lookup(tmp_path):
+    def places(node):
+        for name in node if isinstance(node, dict) else {0, len(node) - 1} if node else ():
+            yield node, name
+            if isinstance(node[name], dict | list):
+                yield from places(node[name])
+
+    data, path = json.loads(TEXT), tmp_path / "t.json"
+    for node, name in list(places(data)):
+        sound = node[name]
+        for node[name] in (None, -1, 10**400, "x", [], {}):
+            path.write_text(signed(data))
+            forget_tables()
+            try:
+                read_table(path)
+            except TableError:
+                continue
+            for problem in (Sizes(16), Sizes(100), Sizes(1 << 20), Sizes(64, dtype="f16", flipped=True)):
+                served = [choice.config for choice in choices(TOY, problem, GPU, path)]
+                assert tile(1) in served or tile(2) in served
+                assert all(map(TOY.declares, served))
+        node[name] = sound
