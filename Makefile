@@ -23,7 +23,7 @@ test-default: .venv/installed-dev
 
 test-pocl: .venv/installed-dev
 	@tools/debian-packages $(TEST_PACKAGES)
-	TUNER_DEVICE=pocl $(PYTEST) -n 2 -m kernels
+	TUNER_DEVICE=pocl $(PYTEST) -n 2 -m kernels --draws 1
 
 test-oclgrind: .venv/installed-dev
 	@tools/debian-packages $(TEST_PACKAGES)
@@ -31,7 +31,7 @@ test-oclgrind: .venv/installed-dev
 		$(PYTEST) -n 2 -m oclgrind
 
 test-gpu: .venv/installed-dev
-	$(PYTEST) -n auto --gpu --draws 5
+	$(PYTEST) -n auto --gpu --draws 8
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -16,9 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="refuse to run unless the device is a GPU")
-    parser.addoption(
-        "--draws", type=int, default=1, help="multiplies the kernel configurations that are drawn"
-    )
+    parser.addoption("--draws", type=int, default=2, help="kernel configurations to draw in each test")
 
 
 def pytest_configure(config):
@@ -35,6 +33,11 @@ def pytest_sessionstart(session):
     device = describe(tuner.queue().device)
     if session.config.getoption("gpu") and device.is_cpu:
         pytest.exit(f"--gpu was given, but the device is {device.identity}", returncode=1)
+
+
+def pytest_generate_tests(metafunc):
+    if "draw" in metafunc.fixturenames:
+        metafunc.parametrize("draw", range(metafunc.config.getoption("draws")))
 
 
 def pytest_report_header():

@@ -15,14 +15,9 @@ pytestmark = pytest.mark.kernels
 
 DTYPES = ("f32", "f16", "bf16", "qasymm8", "qasymm8_signed")
 BATCHES = [((), ()), ((), ()), ((3,), (3,)), ((2,), ()), ((), (2,)), ((2, 1), (1, 3))]
-RAGGED = [(130, 293, 237), (17, 1, 33), (1, 2, 3), (33, 9, 7), (5, 35, 1), (3, 4, 0)]
+RAGGED = [(130, 293, 237), (17, 1, 33), (33, 9, 7), (5, 35, 2), (3, 7, 0)]
 WHOLE_VECTORS = [(48, 80, 112), (16, 16, 16), (144, 16, 400)]
 TINY = {False: [(9, 21, 37), (1, 2, 3)], True: [(16, 16, 48)]}
-
-
-def pytest_generate_tests(metafunc):
-    if "draw" in metafunc.fixturenames:
-        metafunc.parametrize("draw", range(2 * metafunc.config.getoption("draws")))
 
 
 def pick(rng, values):

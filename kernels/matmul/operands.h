@@ -6,6 +6,9 @@
 
 #include "matmul/arguments.h"
 
+#ifndef rhs_image
+#define rhs_image 0
+#endif
 #if rhs_image
 #define texture_t __read_only image2d_t
 #else

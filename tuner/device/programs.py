@@ -1,6 +1,7 @@
 """Build OpenCL programs, through a cache in memory and one on disk."""
 
 import hashlib
+import re
 import threading
 import warnings
 from contextlib import suppress
@@ -26,6 +27,8 @@ class Program(NamedTuple):
 
     source: str
     options: tuple[str, ...] = ()
+    # Patterns and replacements for a driver whose binaries are text, to reach what its compiler cannot.
+    binary_edits: tuple[tuple[str, str], ...] = ()
 
 
 @lru_cache(maxsize=512)
@@ -37,12 +40,17 @@ def build(context: cl.Context, device: cl.Device, program: Program, folder: Path
     with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         with suppress(OSError, cl.Error):
             if binary := _read_intact(path):
-                loaded = cl.Program(context, [device], [binary])
-                loaded.build()
-                return loaded
-        built = _compile(context, device, program)
-        with suppress(OSError):  # a read-only home only costs the next process a build
+                return _load(context, device, binary)
+        try:
+            built = _compile(context, device, program)
             binary = built.binaries[built.devices.index(device)]
+            for pattern, replacement in program.binary_edits:
+                binary = re.sub(pattern.encode(), replacement.encode(), binary)
+            if program.binary_edits:
+                built = _load(context, device, binary)
+        except cl.Error as error:
+            raise BuildError(str(error)) from None
+        with suppress(OSError):  # a read-only home only costs the next process a build
             write_atomically(path, hashlib.sha256(binary).digest() + binary)
         return built
 
@@ -57,8 +65,11 @@ def _read_intact(path: Path) -> bytes | None:
 def _compile(context: cl.Context, device: cl.Device, program: Program) -> cl.Program:
     # Wrapping the raw program bypasses pyopencl's own disk cache, which would store everything twice.
     compiled = cl.Program(cl._cl._Program(context, program.source))
-    try:
-        compiled.build(list(program.options), devices=[device])
-    except cl.Error as error:
-        raise BuildError(str(error)) from None
+    compiled.build(list(program.options), devices=[device])
     return compiled
+
+
+def _load(context: cl.Context, device: cl.Device, binary: bytes) -> cl.Program:
+    loaded = cl.Program(context, [device], [binary])
+    loaded.build()
+    return loaded

@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device import BuildError, build
+from tuner.device.kernels import make_kernel
 from tuner.operators import Launch, Offset, Plan
 from tuner.operators.plans import ceil_div
 from tuner.runtime.workspace import Lane, allocate
@@ -34,7 +35,7 @@ class _Step:
 
     def __init__(self, lane: Lane, launch: Launch, slots: Sequence[str], folder: Path | None) -> None:
         self.launch = launch
-        self.kernel = cl.Kernel(build(lane.context, lane.device, launch.program, folder), launch.kernel)
+        self.kernel = make_kernel(build(lane.context, lane.device, launch.program, folder), launch.kernel)
         self._check(lane.device)
         self.memory_arguments: list[tuple[int, int]] = []
         self.offset_arguments: list[tuple[int, int]] = []
@@ -56,7 +57,9 @@ class _Step:
             )
         # Asked now because some drivers abort on a launch that exceeds these.
         info = cl.kernel_work_group_info
-        if (local := self.kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)) > device.local_mem_size:
+        local = self.kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)
+        # An edited binary is outside the limit that OpenCL reports, and was held to the real one on loading.
+        if local > device.local_mem_size and not self.launch.program.binary_edits:
             raise LimitError(f"{name} needs {local} bytes of local memory, of {device.local_mem_size}")
         most = self.kernel.get_work_group_info(info.WORK_GROUP_SIZE, device)
         required = math.prod(self.kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device))

@@ -161,7 +161,7 @@ def _describe(
     call = MatMulCall(
         bool(adj_lhs), bool(adj_rhs), float(alpha), float(beta), Activation.of(activation), bool(constant_rhs)
     )
-    given = {"lhs": lhs, "bias": bias, "c": c if beta else None, "rhs": rhs}
+    given: dict[str, Any] = {"lhs": lhs, "bias": bias, "c": c if beta else None, "rhs": rhs}
     views = {
         name: info_of(name, operand, keep_transposed=True)
         for name, operand in given.items()

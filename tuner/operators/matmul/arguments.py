@@ -22,24 +22,32 @@ _MOST_NARROW_INDEX = (1 << 31) - (1 << 24)
 class Split(NamedTuple):
     """How K is cut, and the pitch of the partial sums."""
 
-    count: int
+    parts: int
     elements: int
     pitch: int
 
 
-def access(view: View, along_rows: bool, length: int, width: int, device: Device) -> str:
-    """The class of access to vectors of `width` along the rows or the columns, which are `length` long."""
+def vector_alignment(view: View, along_rows: bool, length: int) -> int:
+    """The widest aligned vectors that fill the rows or the columns, which are `length` long; 0 if strided."""
     step, pitch = (view.column, view.row) if along_rows else (view.row, view.column)
-    if step != 1 and length > 1:
+    return 0 if step != 1 and length > 1 else alignment(view.alignment, pitch, length, *view.batch)
+
+
+def access(view: View, along_rows: bool, length: int, width: int, device: Device) -> str:
+    """The class of access to vectors of `width` elements."""
+    aligned = vector_alignment(view, along_rows, length)
+    if not aligned:
         return "STRIDED"
     # On a CPU a buffer may wrap host memory of any alignment, and unaligned loads cost nothing.
-    if not device.is_cpu and alignment(view.alignment, pitch, length, *view.batch) % width == 0:
+    if aligned % width == 0 and not device.is_cpu:
         return "ALIGNED"
     return "UNALIGNED" if device.vector_floats > 1 else "SCALARS"
 
 
 class Arguments:
-    def __init__(self, problem: MatMulProblem, split: Split, workspace_elements: int) -> None:
+    def __init__(
+        self, problem: MatMulProblem, split: Split, workspace_elements: int, signed_bytes: bool
+    ) -> None:
         self.problem, self.split = problem, split
         layout, m, n, k = problem.layout, problem.m, problem.n, problem.k
         reach = max(
@@ -50,6 +58,13 @@ class Arguments:
         self._index = np.int64 if is_wide else np.int32
         self._multipliers = problem.scaling.multipliers() if problem.is_quantized else np.ones(1, np.float32)
         self.constants = {"scales": self._multipliers} if self._multipliers.size > 1 else {}
+        self.zero_points = (0, 0)
+        if problem.is_quantized:
+            moved = 128 * signed_bytes  # by kernels that flip unsigned bytes into signed ones
+            self.zero_points = (
+                problem.scaling.lhs.zero_point - moved * (problem.dtype == "qasymm8"),
+                problem.scaling.rhs.zero_point - moved * (problem.rhs_dtype == "qasymm8"),
+            )
         self.defines: dict[str, Value] = {
             "INDEX": "long" if is_wide else "int",
             "BATCH_AXES": _BATCH_AXES if len(layout.batch_shape) > 1 else 1,
@@ -76,7 +91,7 @@ class Arguments:
             *self.tensor("c" if epilogue.beta else None, layout.c),
             *self.tensor("bias" if epilogue.bias else None, layout.bias),
             "scales" if self.constants else None,
-            "partials" if self.split.count > 1 else None,
+            "partials" if self.split.parts > 1 else None,
         ]
 
     def output_defines(self, emit: int, device: Device) -> dict[str, Value]:
@@ -95,17 +110,6 @@ class Arguments:
             "ACTIVATION": epilogue.activation.kernel_name if problem.out_dtype in dtypes.FLOATS else "none",
         }
 
-    @property
-    def signed_zero_points(self) -> tuple[int, int]:
-        """The operands' zero points once the kernel has made their bytes signed."""
-        problem = self.problem
-        if not problem.is_quantized:
-            return 0, 0
-        return (
-            problem.scaling.lhs.zero_point - 128 * (problem.dtype == "qasymm8"),
-            problem.scaling.rhs.zero_point - 128 * (problem.rhs_dtype == "qasymm8"),
-        )
-
     def _scalars(self) -> HostArray:
         problem, (alpha, beta, _, activation) = self.problem, self.problem.epilogue
         result = (0, 0, 0)
@@ -113,9 +117,7 @@ class Arguments:
             result = (out.zero_point, *activation.clamp(out, dtypes.to_numpy(problem.out_dtype)))
         with np.errstate(over="ignore"):
             floats = np.array([alpha * self._multipliers[0], beta, activation.a, activation.b], np.float32)
-        return np.frombuffer(
-            floats.tobytes() + struct.pack("5i", *self.signed_zero_points, *result), np.uint8
-        )
+        return np.frombuffer(floats.tobytes() + struct.pack("5i", *self.zero_points, *result), np.uint8)
 
 
 def _padded(batch: Sequence[int], filler: int) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ def cpu_registers(device: Device) -> int:
 class Direct(MatMulFamily):
     family = declare(
         "direct",
+        "matmul/direct.cl",
         m0=(1, 2, 3, 4, 6, 8, 12),
         n0=(1, 2, 4, 8, 16, 24, 32, 48, 64),
         k0=(1, 2, 4, 8, 16),
@@ -31,12 +32,15 @@ class Direct(MatMulFamily):
         group_n=(1, 2, 4, 8, 16, 32, 64),
         vector=(4, 8, 16),
         rhs_packed=(0, 1),
+        rhs_image=(0, 1),
     )
 
-    def tiling(self, config: Config) -> Tiling:
+    def tiling(self, problem: MatMulProblem, config: Config) -> Tiling:
         emit = math.gcd(config.n0, config.vector)
         items = config.group_m * config.group_n
-        return Tiling(config.m0 * config.group_m, config.n0 * config.group_n, config.k0, items, emit)
+        return Tiling(
+            config.m0 * config.group_m, config.n0 * config.group_n, config.k0, items, emit, config.vector
+        )
 
     def holds_together(self, problem: MatMulProblem, config: Config) -> bool:
         if config.rhs_packed:
@@ -72,7 +76,7 @@ class Direct(MatMulFamily):
 
     def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
         if not device.is_cpu:
-            return 64 <= config.group_m * config.group_n <= 256
+            return bool(64 <= config.group_m * config.group_n <= 256)
         along_k = config.k0 == config.vector and not config.rhs_image
         if problem.rhs_along_k and not (along_k or config.rhs_packed or config.rhs_image):
             return False  # every vector would be gathered

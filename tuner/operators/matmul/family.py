@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
-from tuner.device import Device
+from tuner.device import Device, Program
 from tuner.operators.families import Config, Family, Value, kernel_source
 from tuner.operators.matmul.planning import ADD_SPLITS, PREPARE, Tiling, make_plan, workspace
 from tuner.operators.matmul.problem import MatMulProblem
@@ -18,17 +18,18 @@ _SHORTEST_PART = 32  # words: a shorter part of K costs more to add up than to m
 _CPU_STACK_SUMS = 1 << 14  # CPU runtimes keep a whole work-group's blocks on one thread's stack
 
 
-def declare(name: str, **parameters: Sequence[int]) -> Family:
-    shared = {"rhs_image": (0, 1), "split_k": SPLITS}
-    source = kernel_source(f"matmul/{name}.cl")
-    return Family(name, source, parameters | shared, run_time=["split_k"], helpers=[ADD_SPLITS, PREPARE])
+def declare(name: str, path: str, **parameters: Sequence[int]) -> Family:
+    ranges = parameters | {"split_k": SPLITS}
+    return Family(name, kernel_source(path), ranges, run_time=["split_k"], helpers=[ADD_SPLITS, PREPARE])
 
 
 class MatMulFamily(ABC):
     family: Family
+    least_rows = 16  # a tile this short is tried however few rows there are
+    signed_bytes = True  # whether its kernel flips unsigned bytes into signed ones
 
     @abstractmethod
-    def tiling(self, config: Config) -> Tiling: ...
+    def tiling(self, problem: MatMulProblem, config: Config) -> Tiling: ...
 
     @abstractmethod
     def holds_together(self, problem: MatMulProblem, config: Config) -> bool:
@@ -46,16 +47,28 @@ class MatMulFamily(ABC):
     def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
         """Its guesses, if this is the family to guess with."""
 
+    def exists_on(self, device: Device) -> bool:
+        return True
+
+    def local_limit(self, device: Device) -> int:
+        return device.local_bytes - 16  # drivers take a few bytes for themselves
+
+    def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
+        return self.family.program(config, **defines)
+
     def plan(self, problem: MatMulProblem, config: Config, device: Device) -> Plan:
-        return make_plan(problem, config, device, self.family, self.tiling(config), {})
+        return make_plan(
+            problem, config, device, self.tiling(problem, config), self.program, self.signed_bytes
+        )
 
     def valid(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
-        tiling = self.tiling(config)
+        if not (self.exists_on(device) and self.holds_together(problem, config)):
+            return False
+        tiling = self.tiling(problem, config)
         return (
-            self.holds_together(problem, config)
-            and tiling.items <= min(device.max_group_items, device.max_group_shape[0])
-            and tiling.local_bytes < device.local_bytes  # drivers take a few bytes for themselves
-            and not (device.is_cpu and tiling.items * config.m0 * config.n0 > _CPU_STACK_SUMS)
+            tiling.items <= min(device.max_group_items, device.max_group_shape[0])
+            and tiling.local_bytes <= self.local_limit(device)
+            and not (device.is_cpu and tiling.rows * tiling.columns > _CPU_STACK_SUMS)
             and workspace_fits(workspace(problem, config, tiling.split(problem, config.split_k)), device)
         )
 
@@ -66,8 +79,8 @@ class MatMulFamily(ABC):
             for values in itertools.product(*ranges.values()):
                 config = Config(self.family.name, **dict(zip(ranges, values, strict=True)))
                 if self.is_promising(problem, config, device) and self.valid(problem, config, device):
-                    tiling = self.tiling(config)
-                    if not _hangs_over(problem, tiling):
+                    tiling = self.tiling(problem, config)
+                    if not _hangs_over(problem, tiling, self.least_rows):
                         yield from self._with_splits(problem, config, tiling, device)
 
     def _with_splits(
@@ -95,23 +108,24 @@ def up_to(values: Sequence[int], size: int) -> list[int]:
     return [value for value in values if value <= covering]
 
 
-def _hangs_over(problem: MatMulProblem, tiling: Tiling) -> bool:
+def _hangs_over(problem: MatMulProblem, tiling: Tiling, least_rows: int) -> bool:
     """Whether half of a tile or more is always wasted, unless it is as small as tiles come."""
-    return tiling.rows >= max(2 * problem.m, 17) or tiling.columns >= max(2 * problem.n, 33)
+    return tiling.rows >= max(2 * problem.m, least_rows + 1) or tiling.columns >= max(2 * problem.n, 33)
 
 
 def features(problem: MatMulProblem, config: Config, tiling: Tiling, device: Device) -> list[float]:
     split = tiling.split(problem, config.split_k)
     tiles = max(1, tiling.tiles(problem))
-    waves = tiles * split.count / device.compute_units
+    waves = tiles * split.parts / device.compute_units
     padded = tiles * tiling.rows * tiling.columns
     used = problem.batch * problem.m * problem.n / padded * waves / math.ceil(waves)
     steps = ceil_div(split.elements, tiling.depth * problem.word_elements)
+    sums = tiling.rows * tiling.columns / tiling.items
     logged = (
         tiling.rows,
         tiling.columns,
         tiling.items,
-        config.m0 * config.n0,
+        sums,
         waves,
         waves * tiling.items,
         steps,

@@ -12,6 +12,7 @@ from tuner.operators.families import Config
 from tuner.operators.matmul import reference
 from tuner.operators.matmul.direct import Direct
 from tuner.operators.matmul.family import MatMulFamily, features
+from tuner.operators.matmul.nvidia import Mma, Wgmma
 from tuner.operators.matmul.problem import MatMulProblem
 from tuner.operators.matmul.skinny import Skinny
 from tuner.operators.matmul.tiled import Tiled
@@ -19,7 +20,9 @@ from tuner.operators.plans import Plan
 from tuner.operators.tensors import Tensor
 
 # In the order in which they are asked for a default.
-_FAMILIES: dict[str, MatMulFamily] = {each.family.name: each for each in (Skinny(), Tiled(), Direct())}
+_FAMILIES: dict[str, MatMulFamily] = {
+    each.family.name: each for each in (Skinny(), Wgmma(), Mma(), Tiled(), Direct())
+}
 _SMALL_INTEGERS = (-3, 3)
 _MOST_BYTES_FOR_ROUNDING_CHECK = 1 << 24
 
@@ -54,11 +57,11 @@ class MatMulOperator(Operator[MatMulProblem]):
         return self.declares(config) and self.valid(problem, config, device)  # which covers every limit
 
     def candidates(self, problem: MatMulProblem, device: Device) -> Sequence[Config]:
-        found = (config for each in _FAMILIES.values() for config in each.candidates(problem, device))
+        found = (config for each in _families_on(device) for config in each.candidates(problem, device))
         return list(dict.fromkeys([self.default(problem, device), *found]))
 
     def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
-        for each in _FAMILIES.values():
+        for each in _families_on(device):
             yield from each.defaults(problem, device)
 
     def reference(self, problem: MatMulProblem, inputs: Mapping[str, HostArray]) -> Mapping[str, HostArray]:
@@ -84,7 +87,11 @@ class MatMulOperator(Operator[MatMulProblem]):
         return Work(2 * problem.batch * problem.m * problem.n * problem.k, super().work(problem).nbytes)
 
     def features(self, problem: MatMulProblem, config: Config, device: Device) -> Sequence[float]:
-        return features(problem, config, _FAMILIES[config.family].tiling(config), device)
+        return features(problem, config, _FAMILIES[config.family].tiling(problem, config), device)
+
+
+def _families_on(device: Device) -> list[MatMulFamily]:
+    return [each for each in _FAMILIES.values() if each.exists_on(device)]
 
 
 MATMUL = MatMulOperator()

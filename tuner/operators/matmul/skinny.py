@@ -1,14 +1,13 @@
 """The skinny family: see kernels/matmul/skinny.cl."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from tuner.device import Device
-from tuner.operators.families import Config
+from tuner.device import Device, Program
+from tuner.operators.families import Config, Value
 from tuner.operators.matmul.direct import cpu_vector
 from tuner.operators.matmul.family import MatMulFamily, Ranges, declare, up_to, useful_splits
-from tuner.operators.matmul.planning import Tiling, make_plan
+from tuner.operators.matmul.planning import Tiling
 from tuner.operators.matmul.problem import MatMulProblem
-from tuner.operators.plans import Plan
 
 _BLOCKS = (1, 2, 4, 8, 16)
 _GROUPS = (1, 2, 4, 8, 16, 32, 64)
@@ -19,6 +18,7 @@ _FEW_SUMS_PER_UNIT = 1024
 class Skinny(MatMulFamily):
     family = declare(
         "skinny",
+        "matmul/skinny.cl",
         m0=_BLOCKS,
         n0=_BLOCKS,
         k0=(1, 4, 8, 16),
@@ -27,21 +27,27 @@ class Skinny(MatMulFamily):
         group_k=(2, 4, 8, 16, 32, 64, 128, 256),
         steps=(1, 2, 4),
         vector=(4, 8, 16),
+        rhs_image=(0, 1),
     )
 
-    def tiling(self, config: Config) -> Tiling:
+    def tiling(self, problem: MatMulProblem, config: Config) -> Tiling:
         rows, columns = config.m0 * config.group_m, config.n0 * config.group_n
         items = config.group_m * config.group_n * config.group_k
         return Tiling(
-            rows, columns, config.k0 * config.group_k, items, 1, 4 * config.group_k * (rows * columns | 1)
+            rows,
+            columns,
+            config.k0 * config.group_k,
+            items,
+            1,
+            config.vector,
+            4 * config.group_k * (rows * columns | 1),
         )
 
     def holds_together(self, problem: MatMulProblem, config: Config) -> bool:
         return not config.rhs_image or (config.k0 if problem.rhs_along_k else config.n0) % config.vector == 0
 
-    def plan(self, problem: MatMulProblem, config: Config, device: Device) -> Plan:
-        own = {"LHS_IS_LARGER": problem.m > problem.n}
-        return make_plan(problem, config, device, self.family, self.tiling(config), own)
+    def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
+        return self.family.program(config, **defines, LHS_IS_LARGER=problem.m > problem.n)
 
     def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
         is_skinny = min(problem.m, problem.n) <= _MOST_SHORT_SIDE
@@ -84,7 +90,7 @@ class Skinny(MatMulFamily):
     def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
         if device.is_cpu:
             return bool(config.m0 * config.n0 <= 8 * config.vector)
-        tiling = self.tiling(config)
+        tiling = self.tiling(problem, config)
         return bool(
             64 <= tiling.items <= 512
             and config.m0 * config.n0 <= 64
@@ -114,7 +120,7 @@ class Skinny(MatMulFamily):
             rhs_image=0,
             split_k=1,
         )
-        tiling = self.tiling(config)
+        tiling = self.tiling(problem, config)
         # A second launch is worth it only if every part keeps a long K.
         splits = [s for s in useful_splits(problem, tiling, device) if problem.k >= 1024 * s]
         yield config.replace(split_k=max(splits, default=1))

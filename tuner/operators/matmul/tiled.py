@@ -24,6 +24,7 @@ _SECOND_LAUNCH = 1e6  # what adding up a split K costs, in multiply-adds of one 
 class Tiled(MatMulFamily):
     family = declare(
         "tiled",
+        "matmul/tiled.cl",
         m0=(2, 4, 6, 8, 12, 16),
         n0=(4, 8, 12, 16),
         group_m=(2, 4, 8, 16, 32),
@@ -31,14 +32,15 @@ class Tiled(MatMulFamily):
         group_k=(1, 2, 4, 8),
         tile_k=(8, 16, 32, 64),
         vector=(4, 8),
+        rhs_image=(0, 1),
     )
 
-    def tiling(self, config: Config) -> Tiling:
+    def tiling(self, problem: MatMulProblem, config: Config) -> Tiling:
         rows, columns, depth = config.m0 * config.group_m, config.n0 * config.group_n, config.tile_k
         stages = 2 * (depth * (rows + columns) + 2 * max(32, depth))
         slices = config.group_k * (rows * columns | 1) if config.group_k > 1 else 0
         items = config.group_m * config.group_n * config.group_k
-        return Tiling(rows, columns, depth, items, 1 if slices else 4, 4 * max(stages, slices))
+        return Tiling(rows, columns, depth, items, 1 if slices else 4, config.vector, 4 * max(stages, slices))
 
     def holds_together(self, problem: MatMulProblem, config: Config) -> bool:
         return bool(config.tile_k >= 4 * config.group_k and config.m0 * config.group_m % config.vector == 0)
@@ -65,7 +67,7 @@ class Tiled(MatMulFamily):
         items, depth = blocks * config.group_k, config.tile_k // config.group_k
         if not (64 <= items <= 512 and blocks >= 16 and sums <= 128 and 8 <= depth <= 2048 // sums):
             return False
-        tiling = self.tiling(config)
+        tiling = self.tiling(problem, config)
         prefetched = (tiling.rows + tiling.columns) * config.tile_k / items
         registers = sums + prefetched + 2 * (config.m0 + config.n0) + 24
         waves = tiling.tiles(problem) / device.compute_units
@@ -92,7 +94,7 @@ class Tiled(MatMulFamily):
                 "tiled", m0=m0, n0=n0, group_m=group_m, group_n=group_n, group_k=1, tile_k=tile_k,
                 vector=4, rhs_image=0, split_k=1,
             )  # fmt: skip
-            tiling = self.tiling(config)
+            tiling = self.tiling(problem, config)
             for parts in useful_splits(problem, tiling, device):
                 waves = ceil_div(tiling.tiles(problem) * parts, device.compute_units)
                 steps = problem.k / problem.word_elements / parts + _FIXED_STEPS

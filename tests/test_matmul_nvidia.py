@@ -1,0 +1,130 @@
+"""The matrix-unit families: their rules on any machine, and their values where the device has them."""
+
+import itertools
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from devices import DESKTOP_GPU
+from matmul_cases import Case
+from test_matmul_kernels import DTYPES, draw_case, pick
+
+import tuner
+from tuner import Config
+from tuner.operators.matmul import MATMUL
+
+HOPPER, AMPERE, TURING = (
+    replace(DESKTOP_GPU, identity=replace(DESKTOP_GPU.identity, architecture=f"sm_{sm}"))
+    for sm in (90, 86, 75)
+)
+WGMMA = Config(
+    "wgmma", tile_m=64, tile_n=64, warps_m=4, warps_n=1, stage_bytes=128, stages=2, products=1, split_k=1
+)
+MMA = Config("mma", **WGMMA.parameters | {"warps_m": 2, "warps_n": 2, "stage_bytes": 64})
+SHAPES = {
+    False: [(130, 293, 797), (197, 35, 769), (1, 1, 771)],
+    True: [(272, 400, 1040), (16, 16, 768), (132, 92, 772), (66, 130, 770)],
+}
+
+
+@pytest.fixture(params=[MMA, WGMMA], ids=lambda config: config.family)
+def config(request, device):
+    if not MATMUL.admits(MATMUL.problem(m=64, n=64, k=64, dtype="f16"), request.param, device):
+        pytest.skip(f"the device has no {request.param.family}")
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("device", "families"),
+    [(HOPPER, {"mma", "wgmma"}), (AMPERE, {"mma"}), (TURING, set()), (DESKTOP_GPU, set())],
+)
+def test_a_family_exists_only_where_the_device_has_it(device, families):
+    problem = MATMUL.problem(m=512, n=512, k=512, dtype="f16")
+    assert {config.family for config in MATMUL.candidates(problem, device)} & {"mma", "wgmma"} == families
+    assert {config.family for config in (MMA, WGMMA) if MATMUL.admits(problem, config, device)} == families
+    assert list(MATMUL.defaults(problem, device))[-1].family == "direct"
+
+
+@pytest.mark.parametrize(("k", "products"), [(16, []), (63, []), (64, [3]), (767, [3]), (768, [2, 3])])
+def test_f32_is_never_plain_tf32_and_is_declined_at_a_short_k(k, products):
+    problem = MATMUL.problem(m=512, n=512, k=k)
+    assert [n for n in (1, 2, 3) if MATMUL.admits(problem, WGMMA.replace(products=n), HOPPER)] == products
+
+
+@pytest.mark.parametrize(
+    ("dtype", "k", "adj_rhs", "copied"),
+    [("f16", 64, 1, 16), ("f16", 68, 1, 8), ("f16", 66, 1, 4), ("f16", 67, 1, 0), ("qasymm8", 64, 0, 0)],
+)
+def test_copies_are_as_wide_as_the_alignment_allows(dtype, k, adj_rhs, copied):
+    problem = MATMUL.problem(m=64, n=64, k=k, dtype=dtype, adj_rhs=adj_rhs)
+    assert f"-DRHS_COPY={copied}" in MATMUL.plan(problem, WGMMA, HOPPER).launches[0].program.options
+
+
+def test_a_long_k_is_added_up_in_parts():
+    problem = MATMUL.problem(m=64, n=64, k=100_000, dtype="bf16")
+    assert [launch.kernel for launch in MATMUL.plan(problem, MMA, AMPERE).launches] == [
+        "matmul",
+        "add_splits",
+    ]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_drawn_configuration(queue, device, config, dtype, draw):
+    rng = np.random.default_rng([zlib.crc32(f"{config.family} {dtype}".encode()), draw])
+    aligned = draw % 2 == 0
+    case = draw_case(rng, dtype, aligned)
+    problems = [
+        MATMUL.problem(m=m, n=n, k=k, dtype=dtype, adj_lhs=case.adj_lhs, adj_rhs=case.adj_rhs)
+        for m, n, k in SHAPES[aligned]
+    ]
+    ranges = MATMUL.family(config).parameters.items()
+    drawn = (
+        config.replace(**{name: pick(rng, values[:9]) for name, values in ranges}) for _ in itertools.count()
+    )
+    config = next(c for c in drawn if all(MATMUL.admits(problem, c, device) for problem in problems))
+    case.options["config"] = config.replace(split_k=pick(rng, (1, 1, 3)))
+    for shape in SHAPES[aligned]:
+        case.check(queue, rng, *shape)
+
+
+def split_product(lhs, rhs, config, products):
+    return tuner.MatMul(lhs, rhs, config=config.replace(products=products))(lhs, rhs)
+
+
+@pytest.mark.parametrize(("products", "k"), [(3, 64), (3, 4096), (2, 768), (2, 200_000)])
+def test_f32_error_is_within_twice_a_plain_loop(config, products, k):
+    lhs, rhs = np.random.default_rng(0).standard_normal((2, 48, k), np.float32)
+    exact = lhs.astype(np.float64) @ rhs.T
+    loop = np.array([np.cumsum(row * rhs, axis=1, dtype=np.float32)[:, -1].copy() for row in lhs])
+    assert np.linalg.norm(split_product(lhs, rhs.T, config, products) - exact) <= 2 * np.linalg.norm(
+        loop - exact
+    )
+
+
+@pytest.mark.parametrize(("products", "k"), [(3, 64), (2, 768)])
+@pytest.mark.parametrize(
+    ("lhs_scale", "rhs_scale"),
+    [(1, 1), (np.finfo(np.float32).max, 2.0**-20), (2.0**-125, 2.0**100), (2.0**90, 2.0**-108)],
+)
+def test_f32_bound_holds_on_positive_and_extreme_values(config, products, k, lhs_scale, rhs_scale):
+    lhs, rhs = np.random.default_rng(0).uniform(0.5, 1, (2, 80, k))
+    lhs[0], lhs[1], rhs[1] = 1, 0.5 + 2.0**-12 - 2.0**-24, 0.5 + 2.0**-12 - 2.0**-24  # the largest low parts
+    lhs, rhs = (lhs * lhs_scale).astype(np.float32), (rhs * rhs_scale).astype(np.float32)
+    exact = lhs.astype(np.float64) @ rhs.T
+    assert (np.abs(split_product(lhs, rhs.T, config, products) - exact) <= (k + 4) * 2.0**-24 * exact).all()
+
+
+@pytest.mark.parametrize("products", [1, 2, 3])
+def test_infinity_and_nan_come_out_where_ieee_puts_them(config, products):
+    dtype = np.float16 if products == 1 else np.float32
+    lhs, rhs = np.random.default_rng(0).integers(-2, 3, (2, 70, 770)).astype(dtype)
+    lhs[69, 769], lhs[0, 0], rhs[5, 3] = np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        expected = (lhs[:, None].astype(np.float32) * rhs).sum(axis=2).astype(dtype)
+    np.testing.assert_array_equal(split_product(lhs, rhs.T, config, products), expected)
+
+
+def test_unsigned_bytes_at_a_long_k_stay_exact(queue, config):
+    case = Case("qasymm8", adj_rhs=True, zero_points=(255, 254), out_dtype="f32", options={"config": config})
+    case.check(queue, np.random.default_rng(0), 3, 5, 70_000)
