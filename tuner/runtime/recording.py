@@ -6,7 +6,7 @@ import io
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ def _as_csv(calls: Calls) -> bytes:
     merged = Counter[tuple[tuple[str, object], ...]]()
     for (operator, problem), count in calls.items():
         merged[("operator", operator), *key_of(problem).items()] += count
-    rows = [{**{name: as_text(value) for name, value in key}, "count": n} for key, n in merged.items()]
+    rows = [{**{name: _as_text(value) for name, value in key}, "count": n} for key, n in merged.items()]
     columns = dict.fromkeys(["operator", "count", *(name for row in rows for name in row)])
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
@@ -79,8 +79,12 @@ def _as_csv(calls: Calls) -> bytes:
     return text.getvalue().encode()
 
 
-def as_text(value: object) -> str:
-    """A key field as a workload spells it."""
+def spelled(fields: Mapping[str, object]) -> str:
+    """Key fields as a command takes them."""
+    return ",".join(f"{name}={_as_text(value)}" for name, value in fields.items())
+
+
+def _as_text(value: object) -> str:
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)

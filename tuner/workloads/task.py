@@ -1,9 +1,11 @@
 """The unit of a workload."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from tuner.operators import Operator, key_of
+from tuner.runtime.recording import spelled
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,18 @@ class Task:
 
     @property
     def label(self) -> str:
-        """The user's name for it, or else one made from its key."""
-        fields = (f"{name}={value}" for name, value in key_of(self.problem).items() if value)
-        return self.name or f"{self.operator.name} {','.join(fields)}"
+        """The user's name for it with its dtype, or else its spelling."""
+        return f"{self.name} {key_of(self.problem).get('dtype', '')}".strip() if self.name else self.spelling
+
+    @property
+    def spelling(self) -> str:
+        """The problem as a command takes it, with its dtype but no other field that goes without saying."""
+        key = key_of(self.problem)
+        fields = dict(key)
+        for name in (name for name in key if name != "dtype"):
+            others = {other: value for other, value in fields.items() if other != name}
+            with suppress(TypeError, ValueError):
+                if key_of(self.operator.problem_type(**others)) == key:
+                    fields = others
+        operator = {} if self.operator.name == "matmul" else {"operator": self.operator.name}
+        return spelled({**operator, **fields})
