@@ -66,7 +66,7 @@ def test_nothing_wins_without_a_timing_and_no_table_is_written(tmp_path, table):
 
 def test_timings_of_an_older_driver_are_not_mixed_in(tmp_path, table):
     new = gpu(version="OpenCL 3.0 build 2")
-    results = save(save(tmp_path / "r.db", tuned({1: 10, 2: 1})), search({1: 20, 4: 15}, device=new))
+    results = save(save(tmp_path / "r.db", tuned({1: 10, 2: 1})), tuned({1: 20, 4: 15}, device=new))
     update_table([results], table)
     [entry] = read_table(table).entries
     assert (entry.config, entry.time_us, entry.default_us) == (tile(4), 15, 20)

@@ -31,7 +31,7 @@ def test_the_golden_results_read_as_they_were_written():
     wrong = {"stage": Stage.RAGGED, "status": Status.WRONG, "message": "out[7] is 0, not 3"}
     assert trials[4] == trial(4, 12.0, 16, device=device, noise=None, drift=1.25)
     assert trial(16, problem=33, device=device, **wrong) in trials
-    assert load_results(RESULTS).groupby("run", sort=False).size().tolist() == [53, 4]
+    assert load_results(RESULTS).groupby("run", sort=False).size().tolist() == [57, 4]
 
 
 def test_new_results_have_the_golden_schema(tmp_path):

@@ -5,11 +5,12 @@ import statistics
 from dataclasses import replace
 
 import pytest
-from toy import GPU, TOY, Sizes, Toy, compiled, gpu, pick, search, tile, tuned
+from toy import GPU, TOY, Sizes, Toy, compiled, gpu, pick, search, tile, trial, tuned
 
 import tuner
 from tuner import Config
 from tuner.compiler import merge_trials
+from tuner.store import Stage
 from tuner.tables import TableError, choices, read_table, table_timings, user_table_path
 from tuner.tables.files import write_table
 
@@ -75,7 +76,7 @@ def test_a_model_from_sparse_timings_serves_unseen_shapes_and_knows_how_well(tmp
     trials = []
     for problem in problems[:40]:
         near_best = sorted(sizes, key=lambda size: time_us(problem, size))[:3]
-        trials += search({size: time_us(problem, size) for size in (1, *near_best)}, problem)
+        trials += tuned({size: time_us(problem, size) for size in (1, *near_best)}, problem)
     [model] = compiled(table := tmp_path / "table.json", trials).models
     reached = [
         min(time_us(problem, size) for size in sizes) / time_us(problem, pick(problem, table).config.tile)
@@ -88,8 +89,15 @@ def test_a_model_from_sparse_timings_serves_unseen_shapes_and_knows_how_well(tmp
 def test_quality_is_low_where_shapes_say_nothing_of_each_other(tmp_path):
     draws, sizes = random.Random(0), (1, 2, 4, 8, 16, 32)
     times = {m: dict.fromkeys(sizes, 20) | {draws.choice(sizes): 10} for m in range(64, 2000, 64)}
-    [model] = compiled(tmp_path / "table.json", [t for m in times for t in search(times[m], m)]).models
+    [model] = compiled(tmp_path / "table.json", [t for m in times for t in tuned(times[m], m)]).models
     assert model.quality.mean < 0.7 and model.quality[1:] == (0.5, 1)
+
+
+def test_only_what_passed_a_ragged_check_serves_other_shapes(tmp_path):
+    compiled(table := tmp_path / "table.json", search({1: 10, 16: 2}))
+    assert [brief(pick(m, table)) for m in (64, 33)] == [(tile(16), "exact"), (tile(1), "default")]
+    compiled(table, [*tuned({1: 10, 4: 5, 8: 5.5}, 128), trial(4, problem=129, stage=Stage.RAGGED)])
+    assert [choice.config for choice in choices(TOY, Sizes(33), GPU, table)][:2] == [tile(4), tile(1)]
 
 
 def test_a_new_driver_still_serves_unverified(table):

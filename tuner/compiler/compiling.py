@@ -11,10 +11,12 @@ from tuner.compiler.fitting import fit_models
 from tuner.compiler.grouping import grouped
 from tuner.compiler.verdicts import Evidence, is_fault, timings_of
 from tuner.operators import Key
-from tuner.store import Record, Stage
+from tuner.store import Record, Stage, Status, Trial
 from tuner.tables.keys import Fields, fields_of, kind_of, sizes_of
 from tuner.tables.model import Kernel, Model
 from tuner.tables.table import Entry, Fault, Table
+
+_WORTHY_LOSS = 0.05
 
 
 def compile_table(records: Sequence[Record], old: Table | None = None) -> Table:
@@ -44,6 +46,7 @@ class _Merge:
 
     def __init__(self, operator: str, records: Sequence[Record], old: Table, faulty: set[Kernel]) -> None:
         self._operator, self._old, self._faulty = operator, old, faulty
+        self._checked = _checked([record.trial for record in records])
         self._evidence: dict[Fields, Evidence] = {}
         self._findings: dict[Fields, Finding] = {}
         for name, found in grouped(records, lambda record: fields_of(record.trial.key)).items():
@@ -66,8 +69,17 @@ class _Merge:
             for kind, entries in kinds.items()
             if kind in before and not any(map(self._has_news, entries))
         }
-        wanted = [entries[0].key for kind, entries in kinds.items() if kind not in kept]
-        return [*kept.values(), *fit_models([self._row(entry) for entry in self.entries], wanted)]
+        checked = self._checked | {kernel for model in before.values() for kernel in model.kernels}
+        checked -= self._faulty
+        rows = [self._row(entry) for entry in self.entries]
+        # A model that could offer only what lost everywhere would be worse than the defaults.
+        worthy = {
+            _kind(row.entry.key): row.entry.key
+            for row in rows
+            if any(loss < _WORTHY_LOSS and kernel in checked for kernel, loss in row.losses.items())
+        }
+        wanted = [key for kind, key in worthy.items() if kind not in kept]
+        return [*kept.values(), *fit_models(rows, wanted, checked)]
 
     def _is_sound(self, entry: Entry) -> bool:
         evidence = self._evidence.get(fields_of(entry.key))
@@ -123,6 +135,16 @@ class _Merge:
         times = {config: time_us * scale for config, time_us in searched.items()}
         times |= finalists | dict.fromkeys(evidence.failed, math.inf)
         return {Kernel(c, evidence.versions[c.family]): math.log(t / entry.time_us) for c, t in times.items()}
+
+
+def _checked(trials: Sequence[Trial]) -> set[Kernel]:
+    """What may serve other shapes than its own: a kernel can be right on round sizes alone.
+
+    That takes a ragged check or, if the operator had none, a place among the finalists.
+    """
+    stage = Stage.RAGGED if any(trial.stage is Stage.RAGGED for trial in trials) else Stage.CONFIRM
+    passed = (t for t in trials if t.status is Status.OK and (t.stage is stage or t.is_default))
+    return {Kernel(trial.config, trial.version) for trial in passed}
 
 
 def _renewed(model: Model, entries: Sequence[Entry]) -> Model:

@@ -89,7 +89,7 @@ class Estimator:
             for name, number in _numbers(kernel):
                 if name in self._columns:
                     row[self._columns[name]] = number
-        return np.arcsinh(settings)  # type: ignore[return-value]
+        return np.arcsinh(settings)
 
 
 def _numbers(kernel: Kernel) -> Iterable[tuple[object, float]]:

@@ -7,7 +7,7 @@ their shapes. Each gets a matrix of losses, shapes by kernels, and they share a 
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,9 +43,10 @@ class _Matrix:
 class _Fit:
     """The matrices and axes of kinds that differ only in flags."""
 
-    def __init__(self, space: Space, rows: Sequence[Row], trees: int) -> None:
-        self.space, self.estimator = space, Estimator(space, rows, trees)
-        ranks = itertools.zip_longest(*(itertools.islice(row.losses, _BEST_OF_EACH_SHAPE) for row in rows))
+    def __init__(self, space: Space, rows: Sequence[Row], checked: Collection[Kernel], trees: int) -> None:
+        self.space, self.checked, self.estimator = space, checked, Estimator(space, rows, trees)
+        offers = ([kernel for kernel in row.losses if kernel in checked] for row in rows)
+        ranks = itertools.zip_longest(*(offer[:_BEST_OF_EACH_SHAPE] for offer in offers))
         self.kernels: list[Kernel] = [*dict.fromkeys(k for rank in ranks for k in rank if k)][:_MOST_KERNELS]
         self.matrices = {name: self._matrix(own, rows) for name, own in grouped(rows, _kind_name).items()}
         self.axes = _axes(space, list(self.matrices.values()))
@@ -70,12 +71,12 @@ class _Fit:
         return _Matrix(own, keys, points[places], losses, measured)
 
 
-def fit_models(rows: Sequence[Row], wanted: Sequence[Key]) -> Iterator[Model]:
-    """`rows` are of one operator. Gives a model for the kind of each wanted key."""
+def fit_models(rows: Sequence[Row], wanted: Sequence[Key], checked: Collection[Kernel]) -> Iterator[Model]:
+    """`rows` are of one operator. Gives a model for each wanted key's kind, of `checked` kernels."""
     all_kin = grouped(rows, lambda row: _kin_name(row.entry.key))
     for kin_name, keys in grouped(wanted, _kin_name).items():
         kin = all_kin[kin_name]
-        fit = _Fit(Space(list(sizes_of(keys[0]))), kin, _TREES)
+        fit = _Fit(Space(list(sizes_of(keys[0]))), kin, checked, _TREES)
         qualities, kinds = _cross_validate(fit), grouped(kin, _kind_name)
         for name in (fields_of(kind_of(key)) for key in keys):
             yield _model(fit, fit.matrices[name], kinds[name], qualities.get(name))
@@ -200,7 +201,9 @@ def _cross_validate(whole: _Fit) -> dict[Fields, Quality]:
         left_out = {name: matrix.rows[fold::_FOLDS] for name, matrix in judged.items()}
         hidden = {id(row) for rows in left_out.values() for row in rows}
         known = [row for matrix in whole.matrices.values() for row in matrix.rows if id(row) not in hidden]
-        fit = _Fit(whole.space, known, _TREES_PER_FOLD)
+        if not any(kernel in whole.checked for row in known for kernel in row.losses):
+            return {}
+        fit = _Fit(whole.space, known, whole.checked, _TREES_PER_FOLD)
         for name, rows in left_out.items():
             matrix, keys = fit.matrices[name], [row.entry.key for row in rows]
             kept = _few_kernels(matrix, fit.axes)

@@ -49,7 +49,7 @@ def winner(trials: Sequence[Trial], faulty: Collection[tuple[Config, str]] = ())
 
 
 class Evidence:
-    """What still holds of one problem's trials: those of the newest driver and of each family's newest code."""
+    """What still holds of one problem's trials: those of the newest driver and kernel sources."""
 
     def __init__(self, trials: Sequence[Trial], faulty: Collection[tuple[Config, str]]) -> None:
         telling = [t for t in trials if t.stage is not Stage.RAGGED and t.status not in _INCONCLUSIVE]

@@ -143,7 +143,7 @@ class Store:
 
     @contextmanager
     def _reaching_disk(self) -> Iterator[None]:
-        """A commit outlives any process, but outlives the host only if it waits for the disk, which is slow."""
+        """A first launch may take the host down. Only a commit that waits for the disk outlives that."""
         start = time.monotonic()
         if self._waited_s < _FREE_WAIT_S + _WAITING_SHARE * (start - self._opened):
             self._db.execute("PRAGMA synchronous = FULL")

@@ -149,7 +149,7 @@ def _tables_in(folder: Traversable) -> Iterator[tuple[Path, Table]]:
         return
     for file in sorted(files, key=str):
         try:
-            yield Path(str(file)), _read(file)
+            yield Path(str(file)), _read(file)  # type: ignore[arg-type]
         except TableError as error:
             _notice(f"{error}. It is not used")
 
