@@ -173,7 +173,7 @@ def test_bench_logs_are_column_major_and_repeats_are_counts(saved):
         f"step 1 of 2\n{gemm}{gemm}"
         f"[rank 0] {strided} --stride_a 300 --stride_b 0 --batch 4\n"
         f"{strided} --stride_a 0 --stride_b 200 --batch_count 4\n"
-        "hipblaslt-bench -m 3 -n 2 -k 1 --stride_a 0 --stride_b 0 --transB T --batch_count 1 --new -1 --flag\n"
+        "hipblaslt-bench -m 3 -n 2 -k 1 --stride_a 0 --stride_b 0 --transB T --batch_count 1 --new -1 -x\n"
         "rocblas-bench -f axpy -r f32_r -n 100\n"
         "rocblas-bench -f gemm -r f64_r -m 1 -n 1 -k 1\n"
         "rocblas-bench -f gemm -r f32_r -m 1 -n"

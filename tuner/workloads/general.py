@@ -44,7 +44,8 @@ _CONVOLUTIONS = (
     (7, 320, 1280, 1),
     (1, 2048, 1000, 1),
 )
-_QUANTIZED_PRODUCTS: Sequence[Fields] = (
+_PRODUCT_TYPES: Sequence[Mapping[str, str]] = (
+    *({"dtype": dtype} for dtype in FLOATS),
     {"dtype": "qasymm8"},
     {"dtype": "qasymm8_signed"},
     {"dtype": "qasymm8", "rhs_dtype": "qasymm8_signed", "out_dtype": "f32"},  # dynamic quantization
@@ -71,7 +72,7 @@ def _matmuls() -> Iterator[Fields]:
         (_linear_layers, {"constant_rhs": True}, 12),
     ]
     draws = random.Random(0)
-    for types in (*({"dtype": dtype} for dtype in FLOATS), *_QUANTIZED_PRODUCTS):
+    for types in _PRODUCT_TYPES:
         is_common = types["dtype"] in ("f32", "f16")
         for shapes, layout, count in layouts:
             for sizes in sorted(shapes(), key=lambda _: draws.random())[: count if is_common else count // 2]:

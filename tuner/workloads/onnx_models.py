@@ -20,7 +20,7 @@ from tuner.workloads.rows import Row, Skipped
 
 MAX_MODEL_BYTES = 1 << 31  # Protocol Buffers' own limit; larger models keep their weights in other files
 
-_DTYPES = {
+_DTYPES: dict[int, str] = {
     TensorProto.FLOAT: "f32",
     TensorProto.FLOAT16: "f16",
     TensorProto.BFLOAT16: "bf16",

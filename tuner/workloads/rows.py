@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from tuner.operators import Operator, key_of
-from tuner.operators.problems import is_size, key_fields, parse_problem
+from tuner.operators.problems import key_fields, parse_problem
 from tuner.workloads.task import Task
 
 MAX_SIZE = 1 << 40
@@ -54,7 +54,7 @@ def tasks_of(given: Mapping[str, object], operators: Operators, dtypes: Sequence
     if not count:
         raise UntunableError("its count is 0")
 
-    types = key_fields(operator.problem_type)
+    types = fields_taken(operator)
     options: dict[str, Sequence[object]] = {"dtype": dtypes} if dtypes and "dtype" in types else {}
     ranged = []
     for written, value in given.items():
@@ -72,13 +72,18 @@ def tasks_of(given: Mapping[str, object], operators: Operators, dtypes: Sequence
     for values in itertools.product(*options.values()):
         fields = dict(zip(options, values, strict=True))
         title = " ".join([str(own["name"]), *(f"{n}={fields[n]}" for n in ranged)]) if "name" in own else ""
-        yield checked(Task(operator, operator.problem(**fields), count, title))
+        yield _checked(Task(operator, operator.problem(**fields), count, title))
 
 
-def checked(task: Task) -> Task:
+def fields_taken(operator: Operator[Any]) -> Mapping[str, type]:
+    problem_type: type = operator.problem_type
+    return key_fields(problem_type)
+
+
+def _checked(task: Task) -> Task:
     for name, value in key_of(task.problem).items():
         for size in value if isinstance(value, tuple) else [value]:
-            if is_size(size) and size > MAX_SIZE:
+            if isinstance(size, int) and size > MAX_SIZE:
                 raise ValueError(f"{name} is {size}, but a size may be at most {MAX_SIZE:,}")
     if any(0 in tensor.shape for tensor in task.operator.tensors(task.problem).values()):
         raise UntunableError("it has an empty tensor")

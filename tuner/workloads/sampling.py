@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def _positions(tasks: Sequence[Task]) -> tuple[np.ndarray, np.ndarray]:
     numbers: dict[Hashable, int] = {}
     kinds, sizes = [], []
     for task in tasks:
-        values = [
+        values: list[Any] = [
             part
             for value in key_of(task.problem).values()
             for part in (value if isinstance(value, tuple) else [value])

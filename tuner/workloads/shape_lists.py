@@ -5,8 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 
-from tuner.operators.problems import key_fields
-from tuner.workloads.rows import OWN_COLUMNS, Operators, Row, spelling_of
+from tuner.workloads.rows import OWN_COLUMNS, Operators, Row, fields_taken, spelling_of
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
@@ -31,7 +30,7 @@ def read_inline(text: str) -> Row:
 def read_csv(text: str, source: str, operators: Operators) -> Iterator[Row]:
     """A header names the columns of the rows below it. Without one, they are ACL's M,N,K,B."""
     known = [*OWN_COLUMNS, *_REMARK_COLUMNS]
-    known += [name for operator in operators.values() for name in key_fields(operator.problem_type)]
+    known += [name for operator in operators.values() for name in fields_taken(operator)]
     columns: list[str] = []
     is_headless = False
     for place, cells in _records(text, source, _delimiter(text, source, known)):

@@ -1,0 +1,46 @@
+"""tuner compile"""
+
+from tuner.cli.options import AsJson, ResultsDevice, ResultsFiles, TableToWrite
+
+
+def compile(
+    results: ResultsFiles = None,
+    table: TableToWrite = None,
+    device: ResultsDevice = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compile results into a table for each device, merging with what the table already holds."""
+    from tuner.cli.inputs import read_results
+    from tuner.cli.output import name_device, print_json, print_table, say
+    from tuner.compiler import update_table
+    from tuner.runtime.recording import spelled
+    from tuner.tables import read_table
+
+    paths, records = read_results(results, device)
+    devices = {record.trial.device.key: record.trial.device for record in records}
+    if device and len(devices) > 1:
+        raise ValueError(f"--device {device!r} must name one device, not {' and '.join(devices)}")
+    if not (written := update_table(paths, table, records[0].trial.device if device else None)):
+        raise ValueError(f"there is no timing in {', '.join(map(str, paths))}, so no table was written")
+    rows = []
+    for path in written:
+        compiled = read_table(path)
+        name_device(compiled.device, as_json)
+        rows += [
+            {"table": path, "device": compiled.device.key, "operator": model.operator, **model.kind}
+            | {"problems": model.tuned, "gain": model.gain}
+            | {"quality": model.quality and model.quality._asdict()}
+            for model in compiled.models
+        ]
+        if not as_json:
+            print_table(
+                ["operator", "kind", ">problems", ">speedup", ">unseen: mean", ">5th percentile"],
+                (
+                    [model.operator, spelled(model.kind), model.tuned, f"{model.gain:.2f}x"]
+                    + ([f"{share:.0%}" for share in model.quality[:2]] if model.quality else ["-", "-"])
+                    for model in compiled.models
+                ),
+            )
+        say(f"Table: {path} ({len(compiled.entries):,} problems)", stderr=as_json)
+    if as_json:
+        print_json(rows)

@@ -1,0 +1,95 @@
+"""tuner build and tuner export"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tuner.cli.options import DeviceName, Dims, Dtypes, OperatorFiles, TableToRead, Workloads
+
+if TYPE_CHECKING:
+    from tuner.cli.plan_files import Planned
+    from tuner.runtime.workspace import Lane
+    from tuner.workloads import Task
+
+_MOST_REFUSALS = 16
+
+
+def build(
+    sources: Workloads,
+    table: TableToRead = None,
+    dtypes: Dtypes = None,
+    dims: Dims = None,
+    device: DeviceName = None,
+    operators: OperatorFiles = None,
+) -> None:
+    """Build a workload's programs into the cache, so that its first calls do not wait for the compiler."""
+    from tuner.cli.inputs import read_tasks
+    from tuner.cli.output import say
+    from tuner.device.files import cache_folder
+    from tuner.tuning import check_writable
+
+    tasks = read_tasks(sources, dtypes, dims, operators)
+    check_writable(cache_folder() / "programs" / "any.bin")
+    programs = {p for planned in _built(tasks, _open_lane(device), table) for p in planned.plan.programs}
+    say(f"Programs: {len(programs):,}, cached in {cache_folder()}")
+
+
+def export(
+    sources: Workloads,
+    output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="The folder to write.")],
+    table: TableToRead = None,
+    dtypes: Dtypes = None,
+    dims: Dims = None,
+    device: DeviceName = None,
+    operators: OperatorFiles = None,
+) -> None:
+    """Write a workload's launch plans and kernel sources as plain files, for programs without Python."""
+    from tuner.cli.inputs import read_tasks
+    from tuner.cli.output import say
+    from tuner.cli.plan_files import INDEX, write_plans
+    from tuner.tuning import check_writable
+
+    tasks = read_tasks(sources, dtypes, dims, operators)
+    check_writable(output / INDEX)
+    lane = _open_lane(device)
+    write_plans(output, list(_built(tasks, lane, table)), lane)
+    say(f"Plans: {len(tasks):,}, listed in {output / INDEX}")
+
+
+def _open_lane(device: str | None) -> "Lane":
+    import pyopencl as cl
+
+    from tuner.cli.inputs import open_device
+    from tuner.runtime.workspace import Lane
+
+    context = cl.Context([open_device(device)])  # named, since Intel's queues do not keep it alive
+    return Lane(cl.CommandQueue(context))
+
+
+def _built(tasks: Sequence["Task"], lane: "Lane", table: Path | None) -> Iterator["Planned"]:
+    """Each task's first choice that the driver accepts, which is the one that a call would take."""
+    from rich.progress import track
+
+    from tuner.cli.output import console
+    from tuner.cli.plan_files import Planned
+    from tuner.device import BuildError, describe
+    from tuner.runtime.launcher import Launcher
+    from tuner.tables import choices
+
+    device, screen = describe(lane.device), console(stderr=True)
+    for task in track(tasks, "Building", console=screen, transient=True, disable=not screen.is_terminal):
+        refusal = "it has no valid configuration"
+        for choice in islice(choices(task.operator, task.problem, device, table), _MOST_REFUSALS):
+            plan = task.operator.plan(task.problem, choice.config, device)
+            try:
+                Launcher(lane, plan, list(task.operator.tensors(task.problem)))
+            except BuildError as error:
+                refusal = str(error)
+            else:
+                yield Planned(task, choice, plan)
+                break
+        else:
+            raise BuildError(f"{task.label}: {refusal}")

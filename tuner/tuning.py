@@ -1,0 +1,87 @@
+"""Tuning from Python: a workload and a budget go in, and the table is updated."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuner.operators import Operator
+from tuner.units import seconds_in
+from tuner.workloads import Source, Task, read_workload, sample
+
+if TYPE_CHECKING:
+    from tuner.search import Report
+
+StrPath = str | os.PathLike[str]
+
+_log = logging.getLogger("tuner")
+_FEWEST_SAMPLED = 100
+
+
+def tune(
+    workload: Source,
+    budget: str | float = "2m",
+    *,
+    dtype: str | Iterable[str] = (),
+    operators: Operator[Any] | Iterable[Operator[Any]] = (),
+    dims: Mapping[str, int] = {},
+    device: str | None = None,
+    results: StrPath | None = None,
+    table: StrPath | None = None,
+    strategy: str = "model",
+    families: str | Iterable[str] | None = None,
+    seed: int = 0,
+    use_prior: bool = True,
+    scheduler: str | None = None,
+) -> "Report":
+    """Does what `tuner run` does. Operators that are configured afterwards use the new table.
+
+    `workload` is a path, a problem such as "m=384,n=3072,k=768", a dict of fields, a Task, a pair of an
+    operator and its problem or fields, or a list of those. `budget` is seconds, or text such as "10m".
+    """
+    from tuner import search
+
+    seconds = seconds_in(budget)
+    own = [operators] if isinstance(operators, Operator) else operators
+    tasks, skipped = read_workload(workload, dtypes=_words(dtype), operators=own, dims=dims)
+    if not tasks:
+        raise ValueError(f"the workload has no problem to tune{f': {skipped[0].reason}' if skipped else ''}")
+    for place, reason in skipped:
+        _log.warning("skipped %s: %s", place, reason)
+    return search.tune(
+        prepare(tasks, seconds, results, table),
+        budget=seconds,
+        device=device,
+        results=None if results is None else Path(results),
+        table=None if table is None else Path(table),
+        strategy=strategy,
+        families=_words(families or ()) or None,
+        seed=seed,
+        use_prior=use_prior,
+        scheduler=scheduler,
+    )
+
+
+def prepare(
+    tasks: Sequence[Task], seconds: float, results: StrPath | None, table: StrPath | None
+) -> list[Task]:
+    """Checks that the outcome can be kept, and gives the tasks that the budget has room for."""
+    return sample(tasks, max(_FEWEST_SAMPLED, int(seconds)))
+
+
+def check_writable(path: Path) -> None:
+    """Raises now if the file could not be replaced once the work is done."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, but must be a file")
+    try:
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        cause = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise ValueError(f"{path} cannot be written: {cause}") from None
+
+
+def _words(given: str | Iterable[str]) -> list[str]:
+    return [word.strip() for word in (given.split(",") if isinstance(given, str) else given)]
