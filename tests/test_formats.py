@@ -75,7 +75,7 @@ def test_the_documented_rule_ranks_as_the_library_does(m, n):
         sum(weight * shape["losses"][place] for weight, shape in zip(weights, model["shapes"], strict=True))
         for place in range(len(model["kernels"]))
     ]
-    order, _, _ = read_table(TABLE).models[-1].rank({"m": m, "n": n})
+    order, _, _ = read_table(TABLE).models[-1].rank([m, n])
     assert [scores[place] for place in order] == pytest.approx(sorted(scores))
 
 

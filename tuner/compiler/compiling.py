@@ -2,8 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from tuner.compiler.entries import Finding, date_of, find, keep_better, share_kernels
 from tuner.compiler.estimates import MOST_LOSS, Row
@@ -96,15 +97,14 @@ class _Merge:
         return any(trial.stage is Stage.SEARCH for trial in evidence.timed)
 
     def _row(self, entry: Entry) -> Row:
-        stored = self._stored_losses(entry)
-        measured = {**self._measured_losses(entry), Kernel(entry.config, entry.version): 0.0}
-        losses = {kernel: loss for kernel, loss, _ in stored} | measured
-        ranked = sorted(
-            (kernel for kernel in losses if kernel not in self._faulty),
-            key=lambda kernel: (kernel.config != entry.config, losses[kernel], str(kernel.config)),
-        )
-        estimated = {kernel for kernel, _, is_timed in stored if not is_timed and kernel not in measured}
-        return Row(entry, {kernel: min(max(losses[kernel], 0), MOST_LOSS) for kernel in ranked}, estimated)
+        own = Kernel(entry.config, entry.version)
+        losses = {own: 0.0} | self._measured_losses(entry)  # first, so that it stays ahead of its equals
+        losses[own] = 0.0
+        stored = [item for item in self._stored_losses(entry) if item[0] not in losses]
+        losses |= {kernel: loss for kernel, loss, _ in stored}
+        clipped = ((k, min(max(loss, 0), MOST_LOSS)) for k, loss in losses.items() if k not in self._faulty)
+        estimated = {kernel for kernel, _, is_timed in stored if not is_timed}
+        return Row(entry, dict(sorted(clipped, key=itemgetter(1))), estimated)
 
     def _stored_losses(self, entry: Entry) -> list[tuple[Kernel, float, bool]]:
         """The table's losses on this problem. A new search supersedes the estimated and outdated ones."""
@@ -122,7 +122,7 @@ class _Merge:
             if is_timed and versions.get(kernel.config.family, kernel.version) == kernel.version
         ]
 
-    def _measured_losses(self, entry: Entry) -> Mapping[Kernel, float]:
+    def _measured_losses(self, entry: Entry) -> dict[Kernel, float]:
         """The search's times, brought to the scale of the finalists', which then take their place."""
         evidence = self._evidence.get(name := fields_of(entry.key))
         if not evidence or evidence.build != entry.build:

@@ -13,7 +13,7 @@ from tuner.tables.model import Floats, Kernel, features
 from tuner.tables.table import Entry
 
 MOST_LOSS = 2.0  # beyond seven times the best time, one bad pick is like another
-_MOST_SAMPLES = 24_000
+_SAMPLES_PER_TREE = 1000  # a small forest is wanted for its speed, so it gets fewer
 _MOST_SIZES_TO_COMBINE = 6
 
 
@@ -65,7 +65,7 @@ class Estimator:
     def _forest(self) -> Any:
         from sklearn.ensemble import ExtraTreesRegressor  # takes a second, which small tables are spared
 
-        most = max(8, _MOST_SAMPLES // len(self._rows))
+        most = max(8, _SAMPLES_PER_TREE * self._trees // len(self._rows))
         samples = [(place, k) for place, row in enumerate(self._rows) for k in _thinned(row.losses, most)]
         kernels = {kernel: place for place, kernel in enumerate(dict.fromkeys(k for _, k in samples))}
         for kernel in kernels:

@@ -1,7 +1,8 @@
 """Heuristic tables: their format, and looking a problem up in them."""
 
 from tuner.tables.files import TableError, read_table
-from tuner.tables.lookup import Choice, choices, table_timings
+from tuner.tables.guide import Choice
+from tuner.tables.lookup import choices, table_timings
 from tuner.tables.shelf import TableSource, are_siblings, forget_tables, user_table_path
 from tuner.tables.table import Entry, Table
 

@@ -2,48 +2,31 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any
 
 from tuner.device import Device
-from tuner.operators import Config, Key, Operator, key_of
+from tuner.operators import Config, Key, Operator
+from tuner.tables.guide import Choice, Guide
 from tuner.tables.keys import Fields, fields_of
-from tuner.tables.model import Kernel, Model, Shape
-from tuner.tables.shelf import Shelf, Source, TableSource, are_siblings, findable_tables, shelf_for
+from tuner.tables.shelf import Shelf, TableSource, are_siblings, findable_tables, shelf_for
 from tuner.tables.table import Table
 
 _FAR_DOUBLINGS = 5
-_BORROWING_DOUBLINGS = 3  # another kind's model counts as this much further away
-
-
-@dataclass(frozen=True)
-class Choice:
-    config: Config
-    source: str  # "exact", "predicted", "default", or "given" for a caller's own config=
-    table: Path | None = None
-    reason: str = ""
-    verified: bool = True  # false if the table's timings are of another device, driver or kernel source
-    sibling: bool = False  # the table is another, similar device's
-
-
-class _Prediction(NamedTuple):
-    remoteness: float
-    source: Source
-    model: Model
-    order: list[int]
-    nearest: Shape
-    doublings: float
-    is_borrowed: bool
 
 
 def choices(
     operator: Operator[Any], problem: Any, device: Device, table: TableSource | None = None
 ) -> Iterator[Choice]:
     """Admitted configurations, best first. The next is wanted only if a driver refuses the last."""
-    return _Lookup(operator, problem, device, shelf_for(device.identity, table)).choices()
+    guide = _guide(operator, shelf_for(device.identity, table))
+    served: set[Config] = set()
+    for choice in _ranked(guide, problem, device):
+        config = choice.config
+        if config not in served and config not in guide.banned and operator.admits(problem, config, device):
+            yield choice
+            served.add(config)
 
 
 def table_timings(operator: Operator[Any], device: Device) -> Iterator[tuple[Key, Config, float]]:
@@ -64,112 +47,53 @@ def table_timings(operator: Operator[Any], device: Device) -> Iterator[tuple[Key
                         yield entry.key, config, entry.time_us * math.exp(loss)
 
 
-class _Lookup:
-    def __init__(self, operator: Operator[Any], problem: Any, device: Device, shelf: Shelf) -> None:
-        self.operator, self.problem, self.device, self.shelf = operator, problem, device, shelf
-        self.key = key_of(problem)
-        self.banned = shelf.banned(operator)
-        self.served: set[Config] = set()
-        self.was_offered = False
+@lru_cache(maxsize=256)
+def _guide(operator: Operator[Any], shelf: Shelf) -> Guide:
+    return Guide(operator, shelf)
 
-    def choices(self) -> Iterator[Choice]:
-        given, found = self.shelf.given, self.shelf.found
-        doubtful = []
-        # The caller's own table answers first, but only for the kinds of problem that it knows.
-        for sources, may_borrow in ((given, False), (given + found, True)):
-            for source in sources:
-                if not source.is_sibling:
-                    yield from self._exact(source)
-            for prediction in self._predictions(sources, may_borrow):
-                if self._is_credible(prediction):
-                    yield from self._predicted(prediction)
-                else:
-                    doubtful.append(prediction)
-        if doubtful:
-            reason = "the tuned problems are too unlike this one"
-        elif self.was_offered:
-            reason = "nothing that the tables offer can run here"
-        else:
-            reason = "no table for this device knows this kind of problem"
-        for config in self.operator.defaults(self.problem, self.device):
-            if self._takes(config):
-                yield Choice(config, "default", reason=reason)
-        for prediction in doubtful:
-            yield from self._predicted(prediction)
 
-    def _takes(self, config: Config) -> bool:
-        self.was_offered = True
-        if config in self.served or config in self.banned:
-            return False
-        if is_admitted := self.operator.admits(self.problem, config, self.device):
-            self.served.add(config)
-        return is_admitted
+def _ranked(guide: Guide, problem: Any, device: Device) -> Iterator[Choice]:
+    """Every candidate in the order of the lookup rule, valid or not."""
+    operator, values = guide.operator, guide.values_of(problem)
+    doubtful: list[Iterator[Choice]] = []
+    was_offered = False
+    for tier in guide.tiers:
+        for choice in tier.exact.get(values, ()):
+            was_offered = True
+            yield choice
+        rankings = [
+            (advisor, *advisor.model.rank([values[place] for place in advisor.size_places]))
+            for advisor in tier.advisors(values)
+            if not advisor.is_borrowed or _has_same_default(operator, problem, advisor.model.kind, device)
+        ]
+        if len(rankings) > 1:
+            rankings.sort(key=lambda ranking: ranking[0].handicap + ranking[3])
+        for advisor, order, nearest, doublings in rankings:
+            was_offered, model = True, advisor.model
+            predictions = advisor.choices(values, order, nearest)
+            if doublings < _FAR_DOUBLINGS or _has_same_default(
+                operator, problem, model.key(model.shapes[nearest]), device
+            ):
+                yield from predictions
+            else:
+                doubtful.append(predictions)
+    if doubtful:
+        reason = "the tuned problems are too unlike this one"
+    elif was_offered:
+        reason = "nothing that the tables offer can run here"
+    else:
+        reason = "no table for this device knows this kind of problem"
+    for config in operator.defaults(problem, device):
+        yield Choice(config, "default", reason=reason)
+    for predictions in doubtful:
+        yield from predictions
 
-    def _exact(self, source: Source) -> Iterator[Choice]:
-        if entry := source.table.entry(self.operator.name, self.key):
-            how = "predicted" if source.is_sibling else "exact"
-            if self._takes(entry.config):
-                reason = f"tuned for this problem on {entry.date[:10]}: {entry.time_us:g} us"
-                yield self._choice(source, Kernel(entry.config, entry.version), entry.build, how, reason)
-            if entry.spare and self._takes(entry.spare.config):
-                yield self._choice(
-                    source, entry.spare, entry.build, how, "tuned for this problem, as a spare"
-                )
 
-    def _predictions(self, sources: Sequence[Source], may_borrow: bool) -> list[_Prediction]:
-        """The table with the nearest tuned shape goes first; each place in the order counts one doubling."""
-        predictions = []
-        for place, source in enumerate(sources):
-            for model in source.models(self.operator.name, self.key):
-                is_borrowed = not model.kind.items() <= self.key.items()
-                if is_borrowed and not (may_borrow and self._has_same_default(model.kind)):
-                    continue
-                order, nearest, doublings = model.rank(self.key)
-                remoteness = doublings + place + _BORROWING_DOUBLINGS * is_borrowed
-                predictions.append(
-                    _Prediction(remoteness, source, model, order, nearest, doublings, is_borrowed)
-                )
-                break
-        return sorted(predictions, key=lambda prediction: prediction.remoteness)
-
-    def _is_credible(self, prediction: _Prediction) -> bool:
-        is_near = prediction.doublings < _FAR_DOUBLINGS
-        return is_near or self._has_same_default(prediction.model.key(prediction.nearest))
-
-    def _has_same_default(self, changes: Key) -> bool:
-        """Whether the operator itself treats the changed problem like this one."""
-        try:
-            other = dataclasses.replace(self.problem, **changes)
-        except ValueError:
-            return False
-        one, another = (
-            next(iter(self.operator.defaults(p, self.device)), None) for p in (self.problem, other)
-        )
-        return one == another
-
-    def _predicted(self, prediction: _Prediction) -> Iterator[Choice]:
-        source, model = prediction.source, prediction.model
-        if source.is_sibling:
-            yield from self._exact(source)
-        sizes = ",".join(
-            [f"{n}={size}" for n, size in zip(model.sizes, prediction.nearest.sizes, strict=True)]
-        )
-        reason = f"loses least time on the tuned shapes nearby; the nearest is {sizes}"
-        if prediction.is_borrowed:
-            reason += "".join(
-                f",{name}={value}" for name, value in model.kind.items() if value != self.key[name]
-            )
-        for place in prediction.order:
-            if self._takes((kernel := model.kernels[place]).config):
-                yield self._choice(source, kernel, model.build, "predicted", reason)
-
-    def _choice(self, source: Source, kernel: Kernel, build: str, how: str, reason: str) -> Choice:
-        if source.is_sibling:
-            doubt = f"a fallback from the sibling device {source.table.device}"
-        elif kernel.version != self.operator.family(kernel.config).version:
-            doubt = "unverified, since the kernel has changed"
-        elif build != self.device.identity.build:
-            doubt = f"unverified, since the driver was then {build}"
-        else:
-            return Choice(kernel.config, how, source.path, reason)
-        return Choice(kernel.config, how, source.path, f"{reason}; {doubt}", False, source.is_sibling)
+def _has_same_default(operator: Operator[Any], problem: Any, changes: Key, device: Device) -> bool:
+    """Whether the operator itself treats the changed problem like this one."""
+    try:
+        other = dataclasses.replace(problem, **changes)
+    except ValueError:
+        return False
+    one, another = (next(iter(operator.defaults(each, device)), None) for each in (problem, other))
+    return one == another

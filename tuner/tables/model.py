@@ -65,30 +65,30 @@ class Model:
         for kernel, loss, measured in zip(self.kernels, shape.losses, shape.measured, strict=True):
             yield kernel, loss / LOSS_UNIT, measured == "1"
 
-    def rank(self, key: Key) -> tuple[list[int], Shape, float]:
-        """The kernels' places, best first; the nearest timed shape; and its distance in doublings."""
-        point = features([key[name] for name in self.sizes])  # type: ignore[misc]
-        closeness, losses, points = self._arrays
-        along_axes, in_doublings = closeness.dot([*point, 1.0])
-        weights = np.exp(along_axes - along_axes[along_axes.argmax()])
-        nearest, count = in_doublings.argmax(), len(self.sizes)
-        order: list[int] = weights.dot(losses).argsort(kind="stable").tolist()
-        return order, self.shapes[nearest], math.dist(point[:count], points[nearest][:count])
+    def rank(self, sizes: Sequence[int]) -> tuple[list[int], int, float]:
+        """The kernels' places, best first; the nearest timed shape's; and its distance in doublings."""
+        closeness, losses, logarithms = self._arrays
+        point, count = features(sizes), len(logarithms)
+        both = closeness.dot([*point, 1.0])
+        along_axes, nearest = both[:count], both[count:].argmax().item()
+        along_axes -= along_axes[along_axes.argmax()]
+        order: list[int] = np.exp(along_axes).dot(losses).argsort(kind="stable").tolist()
+        return order, nearest, math.dist(point[: len(sizes)], logarithms[nearest])
 
     @cached_property
     def _arrays(self) -> tuple[Floats, Floats, list[list[float]]]:
         """-|x - p|^2 is 2 x.p - p.p and a term common to all p, so one product gives every distance."""
-        points = [features(shape.sizes) for shape in self.shapes]
-        count = len(self.sizes)
+        points, count = np.array([features(shape.sizes) for shape in self.shapes]), len(self.sizes)
 
         def closeness(axes: Floats) -> Floats:
-            placed = np.array(points) @ axes.T
+            placed = points @ axes.T
             return np.column_stack([2 * placed @ axes, -(placed**2).sum(axis=1)])
 
-        axes = np.array(self.axes, float).reshape(len(self.axes), 2 * count)
-        both = np.stack([closeness(axes), closeness(np.eye(count, 2 * count))])
-        both[1, :, -1] -= [1e9 * ("1" not in shape.measured) for shape in self.shapes]
-        return both, np.array([shape.losses for shape in self.shapes], float), points
+        along_axes = closeness(np.array(self.axes, float).reshape(len(self.axes), 2 * count))
+        in_doublings = closeness(np.eye(count, 2 * count))
+        in_doublings[["1" not in shape.measured for shape in self.shapes], -1] = -1e300
+        losses = np.array([shape.losses for shape in self.shapes], float)
+        return np.vstack([along_axes, in_doublings]), losses, points[:, :count].tolist()
 
 
 def features(sizes: Sequence[int]) -> list[float]:

@@ -4,71 +4,40 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tuner.device import Identity
 from tuner.device.files import data_folder
-from tuner.operators import Config, Key, Operator
 from tuner.tables.files import TableError, read_table
-from tuner.tables.keys import Fields, fields_of, kind_of, sizes_of
-from tuner.tables.model import Model
 from tuner.tables.table import Table
 
 TableSource = str | os.PathLike[str]
 
 _log = logging.getLogger("tuner")
 _reading = threading.Lock()
-_LEAST_BORROWED_GAIN = 1.1  # a configuration seldom keeps all of its lead on another kind of problem
+_PATH_TYPES = (str, Path, os.PathLike)
 
 
-@dataclass
-class Source:
+class Source(NamedTuple):
     """A table as one device sees it."""
 
     path: Path
     table: Table
     is_sibling: bool
-    _models: dict[tuple[str, Fields], list[Model]] = field(default_factory=dict)
-
-    def models(self, operator: str, key: Key) -> list[Model]:
-        """The model of this problem's kind, or else those worth borrowing, the closest kind first."""
-        kind = kind_of(key)
-        if (name := (operator, fields_of(kind))) not in self._models:
-            alike = [
-                model
-                for model in self.table.models
-                if (model.operator, model.kind.keys(), {*model.sizes})
-                == (operator, kind.keys(), {*sizes_of(key)})
-            ]
-            self._models[name] = [model for model in alike if model.kind == kind] or sorted(
-                (model for model in alike if model.gain >= _LEAST_BORROWED_GAIN),
-                key=lambda model: (_difference(model.kind, kind), -len(model.shapes)),
-            )
-        return self._models[name]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Shelf:
     """The sources for one device, in lookup order."""
 
+    device: Identity
     given: list[Source]
     found: list[Source]
-    _banned: dict[Operator[Any], frozenset[Config]] = field(default_factory=dict)
-
-    def banned(self, operator: Operator[Any]) -> frozenset[Config]:
-        """What any source knows to be faulty, in the kernels as they are now."""
-        if operator not in self._banned:
-            current = {(operator.name, family.name, family.version) for family in operator.families}
-            faults = (fault for source in (*self.given, *self.found) for fault in source.table.faults)
-            self._banned[operator] = frozenset(
-                f.config for f in faults if (f.operator, f.config.family, f.version) in current
-            )
-        return self._banned[operator]
 
 
 def user_table_path(identity: Identity) -> Path:
@@ -81,11 +50,12 @@ def are_siblings(one: Identity, other: Identity) -> bool:
 
 
 def shelf_for(device: Identity, table: TableSource | None) -> Shelf:
-    if not isinstance(table, str | os.PathLike | None):
+    """Reads each file once, and keeps the answer until the tables are forgotten."""
+    if table is not None and not isinstance(table, _PATH_TYPES):
         raise TypeError(f"table is a {type(table).__name__}, but must be the path of a file or folder")
-    given = None if table is None else os.path.abspath(table)  # noqa: PTH100 (resolving costs 30 us)
+    given = None if table is None else os.path.abspath(table)  # noqa: PTH100 (Path takes ten times as long)
     with _reading:
-        return _shelf(device, given, os.environ.get("TUNER_TABLES", ""), os.environ.get("TUNER_HOME"))
+        return _shelf(device, given, os.environ.get("TUNER_TABLES"), os.environ.get("TUNER_HOME"))
 
 
 def findable_tables() -> Iterator[tuple[Path, Table]]:
@@ -108,7 +78,7 @@ def forget_tables() -> None:
 @lru_cache(maxsize=64)
 def _shelf(device: Identity, table: str | None, *environment: str | None) -> Shelf:
     named = [] if table is None else list(_tables_at(Path(table)))
-    shelf = Shelf(_matching(device, named), _matching(device, list(findable_tables())))
+    shelf = Shelf(device, _matching(device, named), _matching(device, list(findable_tables())))
     if table is not None and not shelf.given:
         others = " and ".join(sorted({str(other.device) for _, other in named}))
         cause = f"is for {others}" if named else "holds no table"
@@ -152,11 +122,6 @@ def _tables_in(folder: Traversable) -> Iterator[tuple[Path, Table]]:
             yield Path(str(file)), _read(file)  # type: ignore[arg-type]
         except TableError as error:
             _notice(f"{error}. It is not used")
-
-
-def _difference(one: Key, other: Key) -> int:
-    """A flag, such as a transposition, changes less than a dtype does."""
-    return sum(1 if isinstance(value, bool) else 2 for name, value in one.items() if value != other[name])
 
 
 _read = lru_cache(maxsize=64)(read_table)
