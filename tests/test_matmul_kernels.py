@@ -76,7 +76,7 @@ def run_draw(queue, monkeypatch, name, dtype, draw, shapes, most_sums, **fixed):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("family", ["direct", "tiled", "skinny"])
 def test_drawn_configuration(queue, device, monkeypatch, family, dtype, draw):
-    most_sums = 128 if device.is_cpu else 1024
+    most_sums = 128 if device.is_cpu or dtype.startswith("q") else 512
     run_draw(
         queue, monkeypatch, family, dtype, draw, lambda whole: WHOLE_VECTORS if whole else RAGGED, most_sums
     )

@@ -18,10 +18,12 @@ HOPPER, AMPERE, TURING = (
     replace(DESKTOP_GPU, identity=replace(DESKTOP_GPU.identity, architecture=f"sm_{sm}"))
     for sm in (90, 86, 75)
 )
-WGMMA = Config(
-    "wgmma", tile_m=64, tile_n=64, warps_m=4, warps_n=1, stage_bytes=128, stages=2, products=1, split_k=1
+MMA = Config(
+    "mma", tile_m=64, tile_n=64, warps_m=2, warps_n=2, stage_bytes=64, stages=2, products=1, split_k=1
 )
-MMA = Config("mma", **WGMMA.parameters | {"warps_m": 2, "warps_n": 2, "stage_bytes": 64})
+WGMMA = Config("wgmma", **MMA.parameters, copy_engine=1).replace(
+    warps_m=4, warps_n=1, stage_bytes=128
+)
 SHAPES = {
     False: [(130, 293, 797), (197, 35, 769), (1, 1, 771)],
     True: [(272, 400, 1040), (16, 16, 768), (132, 92, 772), (66, 130, 770)],
@@ -53,12 +55,29 @@ def test_f32_is_never_plain_tf32_and_is_declined_at_a_short_k(k, products):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "k", "adj_rhs", "copied"),
-    [("f16", 64, 1, 16), ("f16", 68, 1, 8), ("f16", 66, 1, 4), ("f16", 67, 1, 0), ("qasymm8", 64, 0, 0)],
+    ("dtype", "k", "adj_rhs", "copied", "realigned"),
+    [
+        ("f16", 64, 1, 16, 0),
+        ("f16", 68, 1, 8, 0),
+        ("f16", 66, 1, 4, 0),
+        ("f16", 67, 1, 16, 2),
+        ("qasymm8", 64, 1, 16, 0),
+        ("qasymm8", 64, 0, 16, 1),
+    ],
 )
-def test_copies_are_as_wide_as_the_alignment_allows(dtype, k, adj_rhs, copied):
+def test_copies_are_as_wide_as_the_alignment_allows(dtype, k, adj_rhs, copied, realigned):
     problem = MATMUL.problem(m=64, n=64, k=k, dtype=dtype, adj_rhs=adj_rhs)
-    assert f"-DRHS_COPY={copied}" in MATMUL.plan(problem, WGMMA, HOPPER).launches[0].program.options
+    *before, main = MATMUL.plan(problem, WGMMA, HOPPER).launches
+    assert {f"-DRHS_COPY={copied}", f"-DCOPY_ENGINE={copied == 16:d}"} <= set(main.program.options)
+    assert [launch.kernel for launch in before] == ["realign"] * realigned
+
+
+def test_constant_weights_are_transposed_only_once():
+    plan = MATMUL.plan(MATMUL.problem(m=64, n=64, k=64, dtype="qasymm8", constant_rhs=1), MMA, AMPERE)
+    assert [[launch.kernel for launch in part] for part in (plan.preparation, plan.launches)] == [
+        ["realign"],
+        ["matmul"],
+    ]
 
 
 def test_a_long_k_is_added_up_in_parts():
@@ -80,7 +99,7 @@ def test_drawn_configuration(queue, device, config, dtype, draw):
     ]
     ranges = MATMUL.family(config).parameters.items()
     drawn = (
-        config.replace(**{name: pick(rng, values[:9]) for name, values in ranges}) for _ in itertools.count()
+        config.replace(**{name: pick(rng, values) for name, values in ranges}) for _ in itertools.count()
     )
     config = next(c for c in drawn if all(MATMUL.admits(problem, c, device) for problem in problems))
     case.options["config"] = config.replace(split_k=pick(rng, (1, 1, 3)))

@@ -71,24 +71,30 @@ typedef struct {
     index_t k_end;    // in elements
 } Tile;
 
-// Launches are one-dimensional, so no size runs into a grid's limits.
-INLINE Tile find_tile(Sizes sizes, int group_items, int rows, int columns) {
-    const count_t down = (count_t)(sizes.m + rows - 1) / rows, across = (count_t)(sizes.n + columns - 1) / columns;
-    count_t rest = get_global_id(0) / group_items;
+typedef struct {
+    count_t value, multiplier, shift;
+} Divisor;
 
-    // Neighbours run along the shorter side, so they share their part of the larger operand in the cache.
-    const bool down_first = sizes.m < sizes.n;
-    const count_t near_count = down_first ? down : across, far_count = down_first ? across : down;
-    const count_t near = rest % near_count;
-    rest /= near_count;
-    const count_t far = rest % far_count;
-    rest /= far_count;
+// A division costs a short kernel as much as a trip to memory, so the host sends a reciprocal.
+INLINE count_t divide(count_t count, Divisor by) { return mul_hi(2 * count, by.multiplier) >> by.shift; }
+
+// How many work-groups make up a line of tiles, one part of a matrix's K, and a matrix. Lines run along the
+// shorter side, so that neighbours share their part of the larger operand in the cache.
+typedef struct {
+    Divisor line, part, matrix;
+} Grid;
+
+// Launches are one-dimensional, so no size runs into a grid's limits.
+INLINE Tile find_tile(Sizes sizes, Grid grid, int group_items, int rows, int columns) {
+    const count_t group = get_global_id(0) / group_items;
+    const count_t line = divide(group, grid.line), part = divide(group, grid.part);
+    const count_t along = group - line * grid.line.value, across = divide(group - part * grid.part.value, grid.line);
 
     Tile tile;
-    tile.row = (down_first ? near : far) * rows;
-    tile.column = (down_first ? far : near) * columns;
-    tile.split = sizes.splits > 1 ? rest % sizes.splits : 0;
-    tile.batch = sizes.splits > 1 ? rest / sizes.splits : rest;
+    tile.row = (sizes.m < sizes.n ? along : across) * rows;
+    tile.column = (sizes.m < sizes.n ? across : along) * columns;
+    tile.batch = divide(group, grid.matrix);
+    tile.split = part - tile.batch * sizes.splits;
     const index_t k_start = tile.split * sizes.split_k_elements;
     tile.k_first = k_start / WORD_ELEMENTS;
     tile.k_end = min(sizes.k, k_start + sizes.split_k_elements);

@@ -18,7 +18,7 @@
 
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) VECTOR_HINT
 void matmul(MATMUL_PARAMETERS) {
-    const Tile tile = find_tile(sizes, ITEMS, group_m * m0, group_n * n0);
+    const Tile tile = find_tile(sizes, grid, ITEMS, group_m * m0, group_n * n0);
     const uint item = get_local_id(0);
     const index_t row = tile.row + item / group_n * m0, column = tile.column + item % group_n * n0;
     if (row >= sizes.m || column >= sizes.n) return;

@@ -14,6 +14,7 @@
 typedef WIDE(TOTAL, EMIT) totals_t;
 typedef WIDE(SUM, EMIT) emitted_t;
 typedef WIDE(float, EMIT) floats_t;
+typedef WIDE(int, EMIT) ints_t;
 typedef WIDE(STORED(OUT_TYPE), EMIT) results_t;
 
 typedef struct {
@@ -44,16 +45,25 @@ typedef struct {
 INLINE totals_t limited(totals_t x, long low, long high) { return clamp(x, (totals_t)low, (totals_t)high); }
 
 // total * scale in Arm Compute Library's fixed point, with its two roundings, as unbounded integers give it.
-INLINE totals_t requantize(totals_t total, floats_t scale) {
-    const totals_t bits = CONVERT(long, EMIT)(AS(uint, EMIT)(scale));
-    const totals_t mantissa = (bits & 0x7fffff) | 0x800000, shift = 126 - (bits >> 23);
+// Results past 2^30 are cut short, since they saturate anyway.
+INLINE ints_t requantize(totals_t total, floats_t scale) {
+    const ints_t mantissa = (AS(int, EMIT)(scale) & 0x7fffff) | 0x800000, shift = 126 - (AS(int, EMIT)(scale) >> 23);
+    const totals_t factor = CONVERT(long, EMIT)(mantissa), most = 1 << 30;
+
+    // Nearly always, 32 bits are enough. Each of these terms is negative where they are not.
+    if (!any(CONVERT(int, EMIT)(((most - total) | (total + most)) >> 32) | (shift - 1) | (30 - shift))) {
+        const totals_t narrow = CONVERT(long, EMIT)(CONVERT(int, EMIT)(total));
+        const ints_t scaled = CONVERT(int, EMIT)((narrow * factor + 0x800000) >> 24);
+        return (scaled + ((ints_t)1 << (shift - 1)) + (scaled >> 31)) >> shift;
+    }
+
     // Past these limits every total saturates, or rounds to zero.
-    const totals_t left = limited(-shift, 0, 12), right = limited(shift, 0, 62);
-    total = shift < 0 ? limited(total, -4096, 4096) << left : total;
+    const totals_t by = CONVERT(long, EMIT)(shift), left = limited(-by, 0, 12), right = limited(by, 0, 62);
+    total = by < 0 ? limited(total, -4096, 4096) << left : total;
     // In two parts, since the whole product can pass 64 bits.
-    const totals_t scaled = (total >> 24) * mantissa + (((total & 0xffffff) * mantissa + 0x800000) >> 24);
-    const totals_t magnitude = (max(scaled, -scaled) + ((totals_t)1 << right >> 1)) >> right;
-    return scaled < 0 ? -magnitude : magnitude;
+    const totals_t scaled = (total >> 24) * factor + (((total & 0xffffff) * factor + 0x800000) >> 24);
+    const totals_t magnitude = min((max(scaled, -scaled) + ((totals_t)1 << right >> 1)) >> right, most);
+    return CONVERT(int, EMIT)(scaled < 0 ? -magnitude : magnitude);
 }
 #endif
 
@@ -85,15 +95,15 @@ INLINE results_t results_of(const Output *output, index_t row, index_t column, t
 #endif
     return FROM_FLOAT(OUT_TYPE, EMIT)(activate(value, scalars.activation_a, scalars.activation_b));
 #else
-    const totals_t value = requantize(total, scale) + scalars.out_zero;
-    return CONVERT(STORED(OUT_TYPE), EMIT)(limited(value, scalars.out_low, scalars.out_high));
+    const ints_t value = requantize(total, scale) + scalars.out_zero;
+    return CONVERT(STORED(OUT_TYPE), EMIT)(clamp(value, (ints_t)scalars.out_low, (ints_t)scalars.out_high));
 #endif
 }
 
 INLINE void store_results(const Output *output, index_t row, index_t column, totals_t total) {
     const results_t results = results_of(output, row, column, total);
     const index_t stride = OUT_ACCESS == STRIDED ? output->out_strides.column : 1;
-    __global STORED(OUT_TYPE) *to = output->out + row * output->out_strides.row + column * stride;
+    __global STORED(OUT_TYPE) *to = output->out + (row * output->out_strides.row + column * stride);
     if (OUT_ACCESS == ALIGNED) {
         *(__global results_t *)to = results;
     } else if (OUT_ACCESS == UNALIGNED && column + EMIT <= output->sizes.n) {
@@ -102,17 +112,20 @@ INLINE void store_results(const Output *output, index_t row, index_t column, tot
         STORED(OUT_TYPE) lanes[EMIT];
         VSTORE(EMIT, results, lanes);
         UNROLL for (int lane = 0; lane < EMIT; lane++)
-            if (column + lane < output->sizes.n) to[lane * stride] = lanes[lane];
+            if (lane == 0 || column + lane < output->sizes.n) to[lane * stride] = lanes[lane];
     }
 }
 
 // With a split K, sums wait in `partials` for add_splits.cl.
-INLINE void emit(const Output *output, index_t row, index_t column, emitted_t sums) {
-    if (row >= output->sizes.m || column >= output->sizes.n) return;
-    if (output->sizes.splits > 1)
-        *(__global emitted_t *)(output->partials + row * output->sizes.partials_pitch + column) = sums;
+INLINE void emit_inside(const Output *output, index_t row, index_t column, emitted_t sums, bool is_split) {
+    if (is_split)
+        *(__global emitted_t *)(output->partials + (row * output->sizes.partials_pitch + column)) = sums;
     else
         store_results(output, row, column, CONVERT(TOTAL, EMIT)(sums));
+}
+
+INLINE void emit(const Output *output, index_t row, index_t column, emitted_t sums) {
+    if (row < output->sizes.m && column < output->sizes.n) emit_inside(output, row, column, sums, output->sizes.splits > 1);
 }
 
 // Emits a work-item's m0 by n0 block. ROW(i) and COLUMN(j) say where its sums lie in the result.

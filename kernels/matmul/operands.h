@@ -17,7 +17,7 @@
 
 #define MATMUL_PARAMETERS                                                                                 \
     OUTPUT_PARAMETERS, TENSOR(const element_t *restrict, lhs), TENSOR(const element_t *restrict, rhs), \
-        texture_t texture
+        texture_t texture, Grid grid
 
 typedef WIDE(WORD, vector) words_t;
 #define WORD_ARRAY(name, count) word_t name[count] __attribute__((aligned(sizeof(words_t))))
@@ -57,7 +57,7 @@ INLINE Operand in_image(Operand operand, index_t first_line) {
 
 // Here k is in elements.
 INLINE __global const element_t *address_of(Operand operand, index_t x, index_t k) {
-    return operand.data + x * operand.x_stride + k * operand.k_stride;
+    return operand.data + (x * operand.x_stride + k * operand.k_stride);
 }
 
 // The bits of the four elements that start at x, k.

@@ -23,7 +23,7 @@
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) VECTOR_HINT
 void matmul(MATMUL_PARAMETERS) {
     __local sum_t slices[group_k * SLICE_PITCH(TILE_M, TILE_N)];
-    const Tile tile = find_tile(sizes, ITEMS, TILE_M, TILE_N);
+    const Tile tile = find_tile(sizes, grid, ITEMS, TILE_M, TILE_N);
 
     // Neighbouring work-items read neighbouring memory in the larger operand.
     const bool k_first = LHS_IS_LARGER ? LHS_ALONG_K : RHS_ALONG_K;

@@ -87,7 +87,7 @@ INLINE void read_fragments(Fragments *to, __local const word_t *lhs, __local con
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) VECTOR_HINT
 void matmul(MATMUL_PARAMETERS) {
     __local word_t memory[2 * STAGE_WORDS > SLICE_WORDS ? 2 * STAGE_WORDS : SLICE_WORDS] __attribute__((aligned(16)));
-    const Tile tile = find_tile(sizes, ITEMS, TILE_M, TILE_N);
+    const Tile tile = find_tile(sizes, grid, ITEMS, TILE_M, TILE_N);
     const Operand lhs = OPEN_LHS(tile), rhs = OPEN_RHS(tile);
 
     // Neighbours form squares of four, so pairs of them read the same fragments, which banks serve at once.

@@ -1,14 +1,14 @@
 // Matmul on the matrix units of SM 8.0 and later: each warp loads its fragments with ldmatrix and
-// multiplies them with mma.sync. pipeline.h has the kernel and its parameters.
+// multiplies them with mma.sync. kernel.h has the kernel and its parameters.
 
 #include "nvidia/warps.h"
 
+#define PRODUCTS_ARE_ASYNCHRONOUS false
 #define STAGES_IN_FLIGHT 0
-#define STARTS_ASYNCHRONOUSLY false
 
 #define TEXT_(words) #words
 #define TEXT(words) TEXT_(words)
-#define MAIN "mma.sync.aligned.m16n8k" TEXT(STEP) ".row.col." TEXT(TYPES) "." TEXT(SUM_TYPE)
+#define MAIN "mma.sync.aligned." TEXT(INSTRUCTION)
 #define PAIRED "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
 
 INLINE uint reserve_shared(void) {
@@ -17,42 +17,29 @@ INLINE uint reserve_shared(void) {
     return address;
 }
 
-INLINE void publish_stage(void) {}
+INLINE void publish_writes(void) {}
 INLINE void finish_products(sum_t sums[FRAGMENTS][SUMS], bool all) {}
 
-// 16 rows by 32 bytes along K, as four 8 by 16-byte matrices in the order that mma.sync wants them.
-INLINE void load_fragment(uint to[4], uint plane, bool in_panels, bool is_lhs, uint x, uint k_bytes, Warp warp) {
-    const uint matrix = warp.lane / 8, line = warp.lane % 8;
-    x += (is_lhs ? matrix % 2 : matrix / 2) * 8 + (in_panels ? 0 : line);
-    k_bytes += (is_lhs ? matrix / 2 : matrix % 2) * 16 + (in_panels ? 2 * line : 0);
-    const uint from = plane + place_of(in_panels, x, k_bytes);
-#define LDMATRIX(how)                                                                   \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from))
-    if (in_panels) LDMATRIX(".trans");
-    else LDMATRIX("");
-}
-
-#define MMA(instruction, sum, a, b)                                                                   \
-    asm(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
+#define MMA(instruction, sum, a, b)                                                                      \
+    asm(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
         : SUM_REGISTER((sum)[0]), SUM_REGISTER((sum)[1]), SUM_REGISTER((sum)[2]), SUM_REGISTER((sum)[3]) \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"((b)[0]), "r"((b)[1]))
 
-#define PRODUCT(instruction, lhs_plane, rhs_plane, k_bytes, keep)                                             \
-    {                                                                                                         \
-        uint a[FRAGMENTS][4], b[4];                                                                           \
-        if (!(keep)) EACH_SUM(i, j) sums[i][j] = 0;                                                           \
-        UNROLL for (int i = 0; i < FRAGMENTS; i++)                                                            \
-            load_fragment(a[i], stage + lhs_plane, IN_PANELS(LHS_ALONG_K), true, FRAGMENT_ROW(i), k_bytes, warp); \
-        UNROLL for (int j = 0; j < WARP_N; j += 16) {                                                         \
-            load_fragment(b, stage + LHS_BYTES + rhs_plane, IN_PANELS(RHS_ALONG_K), false, warp.column + j, k_bytes, warp); \
-            UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                      \
-                MMA(instruction, sums[i] + j / 2, a[i], b);                                                   \
-                MMA(instruction, sums[i] + j / 2 + 4, a[i], b + 2);                                           \
-            }                                                                                                 \
-        }                                                                                                     \
+#define PRODUCT(instruction, lhs_part, rhs_part, step, keep)                                                 \
+    {                                                                                                        \
+        if (!(keep)) EACH_SUM(i, j) sums[i][j] = 0;                                                          \
+        if (!IS_F32) UNROLL for (int i = 0; i < FRAGMENTS; i++)                                              \
+            load_fragment(factors->parts[0][i][step], factors->lhs, LHS_ALONG_K, true, FRAGMENT_ROW(i), step, warp); \
+        UNROLL for (int j = 0; j < WARP_N; j += 16) {                                                        \
+            uint b[4];                                                                                       \
+            load_fragment(b, factors->rhs + rhs_part * PLANE_BYTES, RHS_FACTOR_ALONG_K, false, warp.column + j, step, warp); \
+            UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                     \
+                MMA(instruction, sums[i] + j / 2, factors->parts[lhs_part][i][step], b);                     \
+                MMA(instruction, sums[i] + j / 2 + 4, factors->parts[lhs_part][i][step], b + 2);             \
+            }                                                                                                \
+        }                                                                                                    \
     }
 
-INLINE void start_products(sum_t sums[FRAGMENTS][SUMS], uint stage, Warp warp) { EACH_PRODUCT(PRODUCT) }
+INLINE void start_products(sum_t sums[FRAGMENTS][SUMS], Factors *factors, Warp warp) { EACH_PRODUCT(PRODUCT) }
 
-#include "nvidia/pipeline.h"
+#include "nvidia/kernel.h"

@@ -1,55 +1,118 @@
-// F32 on units that multiply only 11 bits: x = high + low, where high is x rounded to TF32.
+// multiply_tile for F32, on units that multiply only 11 bits: x = high + low, where high is x rounded to TF32.
 //
 //   a b = a_high b_high + a_low b_high + a_high b_low, less a_low b_low, which is under 2^-22 of it.
 //
 // With products = 3, each term is a TF32 product. With products = 2, the two small terms share one BF16
 // product, by pairing (a_low, a_high) with (b_high, b_low) along K.
 
-#include "nvidia/stages.h"
+#include "nvidia/feed.h"
+#include "nvidia/warps.h"
 
 // Below 2^-110, a low part would lose bits as a subnormal.
 #define LEAST_SPLIT_EXPONENT 17u
 
-INLINE uint second_plane(float high, float low, bool is_lhs) {
-    if (products == 3) return as_uint(low);
-    uint pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(is_lhs ? high : low), "f"(is_lhs ? low : high));
-    return pair;
+// `least` keeps twice the bits of the smallest magnitude met, less one so that zero does not count.
+INLINE void split(const uint *values, bool is_lhs, uint *highs, uint *lows, uint *least) {
+    UNROLL for (int i = 0; i < 4; i++) {
+        highs[i] = (values[i] + 0x1000) & 0xffffe000;
+        const float high = as_float(highs[i]), low = as_float(values[i]) - high;
+        lows[i] = as_uint(low);
+        if (products == 2)
+            asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(lows[i]) : "f"(is_lhs ? high : low), "f"(is_lhs ? low : high));
+        *least = min(*least, values[i] * 2 - 1);
+    }
 }
 
-// Keeps in `least` twice the bits of the smallest magnitude met, less one so that zero does not count.
-INLINE void write_split(uint to, uint4 bits, bool is_lhs, uint *least) {
-    const float4 high = as_float4((bits + 0x1000u) & 0xffffe000u), low = as_float4(bits) - high;
-    write_chunk(to, as_uint4(high));
-    write_chunk(to + BOTH_BYTES, (uint4)(second_plane(high.x, low.x, is_lhs), second_plane(high.y, low.y, is_lhs),
-                                         second_plane(high.z, low.z, is_lhs), second_plane(high.w, low.w, is_lhs)));
-    const uint4 order = bits * 2u - 1u;
-    *least = min(min(*least, min(order.x, order.y)), min(order.z, order.w));
+#define RHS_CHUNKS (PLANE_BYTES / 16)
+#define RHS_CHUNK_AT(chunk) \
+    (RHS_ALONG_K ? piece_at(true, chunk, 4, tile_n) : (uint2)((chunk) % tile_n, (chunk) / tile_n * 4))
+#define EACH_FRAGMENT(i, step) UNROLL for (int i = 0; i < FRAGMENTS; i++) EACH_STEP(step)
+
+typedef uint LhsValues[FRAGMENTS][stage_bytes / 32][4];
+
+// Splits a stage's RHS into two planes, and takes its LHS into registers.
+INLINE void unload_stage(Feed *feed, uint stage, uint planes, LhsValues lhs, Warp warp, uint *least) {
+    if (!PRODUCER) fill_stage(feed);
+    uint values[TURNS(RHS_CHUNKS)][4], highs[4], lows[4];
+    EACH_TURN(turn, chunk, RHS_CHUNKS) {
+        const uint2 at = RHS_CHUNK_AT(chunk);
+        if (RHS_ALONG_K)
+            vstore4(read_chunk(stage + LHS_BYTES + place_of(true, at.x, at.y)), 0, values[turn]);
+        else
+            UNROLL for (int i = 0; i < 4; i++) values[turn][i] = read_word(stage + LHS_BYTES + place_of(false, at.x, at.y + i));
+    }
+    EACH_FRAGMENT(i, step) load_fragment(lhs[i][step], stage, LHS_ALONG_K, true, FRAGMENT_ROW(i), step, warp);
+    EACH_TURN(turn, chunk, RHS_CHUNKS) {
+        const uint2 at = RHS_CHUNK_AT(chunk);
+        split(values[turn], false, highs, lows, least);
+        write_chunk(planes + place_of(true, at.x, at.y), highs);
+        write_chunk(planes + PLANE_BYTES + place_of(true, at.x, at.y), lows);
+    }
+    release_stage(feed, 1);
 }
 
 // Infinities, NaN and values that round up to infinity all leave a sum that is not finite.
 INLINE bool splitting_failed(float sums[FRAGMENTS][SUMS], uint least) {
-    float zero_if_finite = 0;
-    EACH_SUM(i, j) zero_if_finite = fma(sums[i][j], 0.0f, zero_if_finite);
-    uint anywhere = zero_if_finite != 0 || least < (LEAST_SPLIT_EXPONENT << 24) - 1;
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; bar.red.or.pred p, 0, p; selp.u32 %0, 1, 0, p;}"
-                 : "+r"(anywhere)::"memory");
+    float zero_if_finite[4] = {0};
+    EACH_SUM(i, j) zero_if_finite[j % 4] = fma(sums[i][j], 0.0f, zero_if_finite[j % 4]);
+    uint anywhere = (zero_if_finite[0] + zero_if_finite[1]) + (zero_if_finite[2] + zero_if_finite[3]) != 0 ||
+                    least < (LEAST_SPLIT_EXPONENT << 24) - 1;
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; bar.red.or.pred p, 1, %1, p; selp.u32 %0, 1, 0, p;}"
+                 : "+r"(anywhere) : "n"(ITEMS) : "memory");
     return anywhere;
 }
 
-// What such a tile gets instead: ordinary float32 arithmetic on a stage that was not split.
-INLINE void multiply_plainly(float sums[FRAGMENTS][SUMS], uint stage, Warp warp) {
-    _Pragma("unroll 1") for (uint k_bytes = 0; k_bytes < stage_bytes; k_bytes += 16) {
-        UNROLL for (int i = 0; i < FRAGMENTS; i++) {
-            float4 a[2], b[2];
-            UNROLL for (int r = 0; r < 2; r++)
-                a[r] = as_float4(read_chunk(stage + place_of(false, FRAGMENT_ROW(i) + SUM_ROW(2 * r), k_bytes)));
+// What such a tile gets instead: ordinary float32 arithmetic.
+INLINE void multiply_plainly(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Warp warp) {
+    EACH_SUM(i, j) sums[i][j] = 0;
+    for (start_feed(feed, tile); has_stage(feed);) {
+        const uint stage = take_stage(feed, true);
+        fill_stage(feed);
+        _Pragma("unroll 1") for (uint k = 0; k < STAGE_K; k++) UNROLL for (int i = 0; i < FRAGMENTS; i++) {
+            float a[2], b[2];
             UNROLL for (int j = 0; j < SUMS; j++) {
+                if (j == 0 || j == 2)
+                    a[j / 2] = as_float(read_word(stage + place_of(LHS_ALONG_K, FRAGMENT_ROW(i) + SUM_ROW(j), k)));
                 if (j % 4 < 2)
-                    b[j % 2] = as_float4(read_chunk(stage + LHS_BYTES + place_of(false, warp.column + SUM_COLUMN(j), k_bytes)));
-                const float4 x = a[j / 2 % 2], y = b[j % 2];
-                sums[i][j] = fma(x.w, y.w, fma(x.z, y.z, fma(x.y, y.y, fma(x.x, y.x, sums[i][j]))));
+                    b[j % 2] = as_float(read_word(stage + LHS_BYTES + place_of(RHS_ALONG_K, warp.column + SUM_COLUMN(j), k)));
+                sums[i][j] = fma(a[j / 2 % 2], b[j % 2], sums[i][j]);
             }
         }
     }
+    wait_for_items();
+}
+
+// While the units multiply one pair of planes, the work-items fill the other from the next stage. Starting
+// products holds a warp up until they are nearly done, so every other four warps take the two in reverse order.
+INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Warp warp, Scalars scalars) {
+    const bool multiplies_last = PRODUCTS_ARE_ASYNCHRONOUS && ITEMS > 128 && warp.index / 4 % 2 == 1;
+    const uint planes = feed->shared + RING_BYTES;
+    float stage_sums[FRAGMENTS][SUMS];
+    EACH_SUM(i, j) sums[i][j] = stage_sums[i][j] = 0;
+    uint least = UINT_MAX;
+    LhsValues lhs;
+    Factors factors;
+    factors.rhs = planes;
+#define ADD_STAGE_SUMS EACH_SUM(i, j) sums[i][j] += stage_sums[i][j];
+#define SPLIT_LHS \
+    EACH_FRAGMENT(i, step) split(lhs[i][step], true, factors.parts[0][i][step], factors.parts[1][i][step], &least);
+
+    unload_stage(feed, take_stage(feed, !PRODUCER), planes, lhs, warp, &least);
+    _Pragma("unroll 1") for (bool has_next = true; has_next;) {
+        if (!multiplies_last) SPLIT_LHS
+        has_next = has_stage(feed);
+        const uint stage = take_stage(feed, true), next_planes = 2 * (planes + PLANE_BYTES) - factors.rhs;
+        if (multiplies_last) {
+            ADD_STAGE_SUMS
+            SPLIT_LHS
+            if (has_next) unload_stage(feed, stage, next_planes, lhs, warp, &least);
+        }
+        start_products(stage_sums, &factors, warp);
+        if (!multiplies_last && has_next) unload_stage(feed, stage, next_planes, lhs, warp, &least);
+        finish_products(stage_sums, true);
+        if (!multiplies_last) ADD_STAGE_SUMS
+        factors.rhs = next_planes;
+    }
+    if (multiplies_last) ADD_STAGE_SUMS
+    if (splitting_failed(sums, least)) multiply_plainly(sums, feed, tile, warp);
 }

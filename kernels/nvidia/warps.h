@@ -32,16 +32,44 @@ INLINE Warp find_warp(void) {
 #define SUM_REGISTER "+f"
 #endif
 
-// The units truncate as they accumulate. For F32, each stage therefore starts from zero in registers of its
-// own, takes the small terms first, and joins the sums by ordinary addition. PRODUCT names a product by the
-// planes of the LHS and the RHS that it takes.
-#define FIRST 0
-#define SECOND BOTH_BYTES
-#define EACH_STEP(k_bytes) UNROLL for (int k_bytes = 0; k_bytes < stage_bytes; k_bytes += 32)
-#define EACH_PRODUCT(PRODUCT)                                                                 \
-    if (products == 3) EACH_STEP(k_bytes) {                                                   \
-        PRODUCT(MAIN, SECOND, FIRST, k_bytes, k_bytes > 0)                                    \
-        PRODUCT(MAIN, FIRST, SECOND, k_bytes, true)                                           \
-    }                                                                                         \
-    if (products == 2) EACH_STEP(k_bytes) PRODUCT(PAIRED, SECOND, SECOND, k_bytes, k_bytes > 0) \
-    EACH_STEP(k_bytes) PRODUCT(MAIN, FIRST, FIRST, k_bytes, true)
+// One instruction takes 32 bytes along K.
+#define STEP_K (32 / ELEMENT_BYTES)
+#define EACH_STEP(step) UNROLL for (int step = 0; step < stage_bytes / 32; step++)
+
+// 16 values of x by one step, as the four registers that mma.sync, and wgmma for its LHS, take.
+INLINE void load_fragment(uint *to, uint operand, bool along_k, bool is_lhs, uint x, int step, Warp warp) {
+    if (IS_F32 && !along_k) {  // ldmatrix transposes only 16-bit elements
+        UNROLL for (int i = 0; i < 4; i++)
+            to[i] = read_word(operand + place_of(false, x + SUM_ROW(2 * i), step * STEP_K + i / 2 * 4 + warp.lane % 4));
+        return;
+    }
+    const uint matrix = warp.lane / 8, line = warp.lane % 8;
+    const uint at_x = x + (is_lhs ? matrix % 2 : matrix / 2) * 8 + (along_k ? line : 0);
+    const uint at_k = step * STEP_K + (is_lhs ? matrix / 2 : matrix % 2) * (STEP_K / 2) + (along_k ? 0 : line);
+#define LDMATRIX(how)                                                                      \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                      \
+                 : "r"(operand + place_of(along_k, at_x, at_k)))
+    if (along_k) LDMATRIX("");
+    else LDMATRIX(".trans");
+}
+
+// What one stage multiplies: both operands in shared memory, or for F32 the LHS's two parts in registers and
+// the RHS's in two planes that lie along K (split_floats.h).
+typedef struct {
+    uint lhs, rhs;
+    uint parts[2][FRAGMENTS][stage_bytes / 32][4];
+} Factors;
+
+#define PLANE_BYTES (tile_n * stage_bytes)
+#define RHS_FACTOR_ALONG_K (IS_F32 || RHS_ALONG_K)
+
+// PRODUCT(instruction, the LHS's part, the RHS's part, step, whether to keep the sums so far).
+// The units truncate as they accumulate, so an F32 stage starts from zero and takes the small terms first.
+#define EACH_PRODUCT(PRODUCT)                                                \
+    if (products == 3) EACH_STEP(step) {                                     \
+        PRODUCT(MAIN, 1, 0, step, step > 0)                                  \
+        PRODUCT(MAIN, 0, 1, step, true)                                      \
+    }                                                                        \
+    if (products == 2) EACH_STEP(step) PRODUCT(PAIRED, 1, 1, step, step > 0) \
+    EACH_STEP(step) PRODUCT(MAIN, 0, 0, step, true)

@@ -1,15 +1,15 @@
-// Matmul on Hopper's matrix units: four warps multiply straight from shared memory with wgmma, while they
-// stage what comes next. pipeline.h has the kernel and its parameters.
+// Matmul on Hopper's matrix units: each four warps multiply from shared memory with wgmma, which runs on
+// while they stage what comes next. kernel.h has the kernel and its parameters, but for this one:
 //
-// NVIDIA's OpenCL compiler does not target sm_90a, so HOPPER hides such lines from it in a comment, which
-// tuner/operators/matmul/nvidia.py takes off the PTX. It also writes the macros MAIN and PAIRED, the
-// instructions themselves, whose operand lists depend on the tile.
+//   copy_engine   fill the stages with the copy engine, where the operands' alignment allows (feed.h)
+//
+// The instructions themselves, MAIN and PAIRED, come from Python: their operand lists depend on the tile.
 
+#include "nvidia/hopper.h"
 #include "nvidia/warps.h"
 
-#define HOPPER "//sm_90a "
-#define STAGES_IN_FLIGHT (stages > 2)
-#define STARTS_ASYNCHRONOUSLY true
+#define PRODUCTS_ARE_ASYNCHRONOUS true
+#define STAGES_IN_FLIGHT ((stages > 2 || PRODUCER) && !IS_F32)
 
 INLINE uint reserve_shared(void) {
     uint address;
@@ -17,41 +17,48 @@ INLINE uint reserve_shared(void) {
     return address;
 }
 
-INLINE void publish_stage(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+INLINE void publish_writes(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Tells wgmma where a matrix starts, how far apart its panels and its groups of 8 lines are, and its swizzle.
-INLINE ulong descriptor(uint plane, bool in_panels, uint x, uint k_bytes) {
-    const uint start = plane + x * stage_bytes + (in_panels ? 64 * k_bytes : k_bytes);
-    const uint line_bytes = in_panels ? 128 : stage_bytes, panel_bytes = in_panels ? PANEL_BYTES : 16;
+INLINE ulong descriptor(uint operand, bool along_k, uint x, int step) {
+    const uint line_bytes = along_k ? stage_bytes : 128, panel_bytes = along_k ? 16 : PANEL_BYTES;
     const uint swizzle = line_bytes == 128 ? 1 : 2;
-    return as_ulong((uint2)(start / 16 + (panel_bytes / 16 << 16), 8 * line_bytes / 16 | swizzle << 30));
+    const uint start = (operand + x * stage_bytes) / 16 + step * (along_k ? 32 : STEP_K * 128) / 16;
+    return as_ulong((uint2)(start + (panel_bytes / 16 << 16), 8 * line_bytes / 16 | swizzle << 30));
 }
 
-#define PRODUCT(instruction, lhs_plane, rhs_plane, k_bytes, keep)                                             \
+#if IS_F32
+#define LHS_FACTOR(part, i, step) factors->parts[part][i][step]
+#else
+#define LHS_FACTOR(part, i, step) descriptor(factors->lhs, LHS_ALONG_K, FRAGMENT_ROW(i) / 64 * 64, step)
+#endif
+
+#define PRODUCT(instruction, lhs_part, rhs_part, step, keep)                                                  \
     UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                              \
-        const ulong a = descriptor(stage + lhs_plane, IN_PANELS(LHS_ALONG_K), FRAGMENT_ROW(i) / 64 * 64, k_bytes); \
-        const ulong b = descriptor(stage + LHS_BYTES + rhs_plane, IN_PANELS(RHS_ALONG_K), warp.column, k_bytes); \
-        if (keep) instruction(sums[i], a, b, "1");                                                            \
-        else instruction(sums[i], a, b, "0");                                                                 \
+        const ulong b = descriptor(factors->rhs, RHS_FACTOR_ALONG_K, warp.column, step) + rhs_part * PLANE_BYTES / 16; \
+        if (keep) instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "1");                                \
+        else instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "0");                                     \
     }
 
-// The compiler must not move its own uses of the sums past the products, which it cannot see running.
+// The compiler cannot see products running, and must not move other work on their registers in among them.
 INLINE void pin(sum_t sums[FRAGMENTS][SUMS]) { EACH_SUM(i, j) asm volatile("" : SUM_REGISTER(sums[i][j])::"memory"); }
 
-INLINE void start_products(sum_t sums[FRAGMENTS][SUMS], uint stage, Warp warp) {
+INLINE void start_products(sum_t sums[FRAGMENTS][SUMS], Factors *factors, Warp warp) {
     pin(sums);
+    if (IS_F32) UNROLL for (int i = 0; i < FRAGMENTS; i++) EACH_STEP(step) UNROLL for (int j = 0; j < 8; j++)
+        asm volatile("" : "+r"(factors->parts[j / 4][i][step][j % 4]));
     asm volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory");
     EACH_PRODUCT(PRODUCT)
     asm volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 INLINE void finish_products(sum_t sums[FRAGMENTS][SUMS], bool all) {
-    if (STAGES_IN_FLIGHT && !all) {
-        asm volatile(HOPPER "wgmma.wait_group.sync.aligned 1;" ::: "memory");
-    } else {
+    if (all) {
         asm volatile(HOPPER "wgmma.wait_group.sync.aligned 0;" ::: "memory");
         pin(sums);
+    } else {
+        asm volatile(HOPPER "wgmma.wait_group.sync.aligned 1;" ::: "memory");
     }
 }
 
-#include "nvidia/pipeline.h"
+#include "nvidia/kernel.h"

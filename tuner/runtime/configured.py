@@ -1,6 +1,7 @@
 """An operator, configured once and then called many times. Every public class is one of these."""
 
 import logging
+import pickle
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -212,9 +213,11 @@ class Configured(Generic[P]):
                 continue
             if not plan.preparation:
                 return _Binding(problem, choice, launcher, Prepared())
-            if (key := (lane.place, choice.config)) not in self._prepared:
-                self._prepared[key] = self._prepare(lane, launcher)
-            return _Binding(problem, choice, launcher, self._prepared[key])
+            # Other scales, or another view of the result, need not prepare the same thing again.
+            key = lane.place, pickle.dumps(plan.preparation)
+            prepared = self._prepared.get(key) or self._prepare(lane, launcher)
+            self._prepared = {key: prepared}
+            return _Binding(problem, choice, launcher, prepared)
         if refusals:
             raise refusals[0]
         raise ValueError(

@@ -11,7 +11,7 @@ from tuner.operators import dtypes
 from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Value
 from tuner.operators.matmul.problem import MatMulProblem, View
-from tuner.operators.plans import Argument, Offset
+from tuner.operators.plans import Argument, Offset, ceil_div
 from tuner.operators.tensors import alignment
 
 _BATCH_AXES = 4
@@ -54,7 +54,7 @@ class Arguments:
             _reach(view, (*layout.batch_shape, rows, columns))
             for view, rows, columns in zip(layout[1:], (m, k, m, m, 1), (k, n, n, n, n), strict=True)
         )
-        is_wide = max(reach, workspace_elements, m, n, k, problem.batch * m * n) > _MOST_NARROW_INDEX
+        is_wide = max(reach, workspace_elements, m, n, 2 * k, problem.batch * m * n) > _MOST_NARROW_INDEX
         self._index = np.int64 if is_wide else np.int32
         self._multipliers = problem.scaling.multipliers() if problem.is_quantized else np.ones(1, np.float32)
         self.constants = {"scales": self._multipliers} if self._multipliers.size > 1 else {}
@@ -72,10 +72,24 @@ class Arguments:
             "RHS_TYPE": dtypes.kernel_name(problem.rhs_dtype),
         }
 
-    def sizes(self, batches: int) -> HostArray:
+    def sizes(self, m: int, batches: int) -> HostArray:
         problem = self.problem
         batch_shape = _padded(problem.layout.batch_shape, 1)
-        return np.array([problem.m, problem.n, problem.k, batches, *self.split, *batch_shape], self._index)
+        return np.array([m, problem.n, problem.k, batches, *self.split, *batch_shape], self._index)
+
+    def grid(self, rows: int, columns: int) -> HostArray:
+        """For tiles of this shape. The reciprocals are exact below 2^(bits - 1) (Granlund and Montgomery)."""
+        problem, index = self.problem, np.dtype(self._index)
+        down, across = ceil_div(problem.m, rows) or 1, ceil_div(problem.n, columns) or 1
+        fields = []
+        for groups in (
+            down if problem.m < problem.n else across,
+            down * across,
+            down * across * self.split.parts,
+        ):
+            shift = (groups - 1).bit_length()
+            fields += [groups, ceil_div(1 << (8 * index.itemsize - 1 + shift), groups), shift]
+        return np.array(fields, f"u{index.itemsize}")
 
     def tensor(self, name: str | None, view: View, *, has_offset: bool = True) -> list[Argument]:
         strides = np.array([view.row, view.column, *_padded(view.batch, 0)], self._index)
@@ -85,7 +99,7 @@ class Arguments:
         """OUTPUT_PARAMETERS."""
         problem, layout, epilogue = self.problem, self.problem.layout, self.problem.epilogue
         return [
-            self.sizes(problem.batch),
+            self.sizes(problem.m, problem.batch),
             self._scalars(),
             *self.tensor("out", layout.out),
             *self.tensor("c" if epilogue.beta else None, layout.c),

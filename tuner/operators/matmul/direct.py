@@ -1,13 +1,14 @@
 """The direct family: see kernels/matmul/direct.cl."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tuner.device import Device
 from tuner.operators.families import Config
-from tuner.operators.matmul.family import MatMulFamily, Ranges, declare, up_to
-from tuner.operators.matmul.planning import Tiling
+from tuner.operators.matmul.family import MatMulFamily, Ranges, declare
 from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators.matmul.supply import PackedRhs, Supply
+from tuner.operators.matmul.tiling import Tiling, up_to
 
 _PACKING_PAYS_FROM_ROWS = 24
 
@@ -47,11 +48,21 @@ class Direct(MatMulFamily):
             return not config.rhs_image and config.n0 % config.vector == 0
         return not config.rhs_image or (config.k0 if problem.rhs_along_k else config.n0) % config.vector == 0
 
+    def supply(self, problem: MatMulProblem, config: Config) -> Supply:
+        return PackedRhs(problem, config.n0) if config.rhs_packed else super().supply(problem, config)
+
     def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
         rows = up_to((1, 2, 3, 4, 6, 8, 12) if device.is_cpu else (1, 2, 4, 8), problem.m)
         if not device.is_cpu:
-            blocks = {"m0": rows, "n0": up_to((2, 4, 8), problem.n), "k0": (4, 8), "vector": (4,)}
-            yield {**blocks, "group_m": (1, 2, 4, 8, 16, 32), "group_n": (4, 8, 16, 32, 64)}
+            blocks: dict[str, Sequence[int]] = {
+                "m0": rows,
+                "n0": up_to((2, 4, 8), problem.n),
+                "k0": (4, 8),
+                "vector": (4,),
+            }
+            if device.has_fast_local_memory:  # the tiled family wins there, but for the shortest K
+                blocks |= {"k0": (4,), "group_m": (2, 8, 16), "group_n": (8, 16, 32)}
+            yield {"group_n": (4, 8, 16, 32, 64), **blocks}
             return
         vector = cpu_vector(device)
         shared: Ranges = {"m0": rows, "vector": (vector,), "group_m": (1, 4, 16), "group_n": (1, 4)}

@@ -1,26 +1,26 @@
-"""What each matmul family provides, and the rules that they share."""
+"""What each matmul family provides, and the plan that they share: supply, multiply, add up a split K."""
 
 import itertools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.device import Device, Program
-from tuner.operators.families import Config, Family, Value, kernel_source
-from tuner.operators.matmul.planning import ADD_SPLITS, PREPARE, Tiling, make_plan, workspace
+from tuner.operators.families import Config, Family, Value, define_options, kernel_source
+from tuner.operators.matmul.arguments import Arguments, Split
 from tuner.operators.matmul.problem import MatMulProblem
-from tuner.operators.plans import Plan, ceil_div, workspace_fits
+from tuner.operators.matmul.supply import PREPARE, RhsImage, Supply, helper_launch
+from tuner.operators.matmul.tiling import SPLIT_EMIT, SPLITS, Tiling
+from tuner.operators.plans import Image, Launch, Plan, Scratch, ceil_div, workspace_fits
 
-SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
 Ranges = Mapping[str, Sequence[Value]]
 
-_SHORTEST_PART = 32  # words: a shorter part of K costs more to add up than to multiply
+_ADD_SPLITS = kernel_source("matmul/add_splits.cl")
 _CPU_STACK_SUMS = 1 << 14  # CPU runtimes keep a whole work-group's blocks on one thread's stack
 
 
-def declare(name: str, path: str, **parameters: Sequence[int]) -> Family:
+def declare(name: str, path: str, helpers: Sequence[str] = (PREPARE,), **parameters: Sequence[int]) -> Family:
     ranges = parameters | {"split_k": SPLITS}
-    return Family(name, kernel_source(path), ranges, run_time=["split_k"], helpers=[ADD_SPLITS, PREPARE])
+    return Family(name, kernel_source(path), ranges, run_time=["split_k"], helpers=[_ADD_SPLITS, *helpers])
 
 
 class MatMulFamily(ABC):
@@ -53,82 +53,91 @@ class MatMulFamily(ABC):
     def local_limit(self, device: Device) -> int:
         return device.local_bytes - 16  # drivers take a few bytes for themselves
 
+    def supply(self, problem: MatMulProblem, config: Config) -> Supply:
+        return RhsImage(problem) if config.rhs_image else Supply(problem)
+
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
         return self.family.program(config, **defines)
-
-    def plan(self, problem: MatMulProblem, config: Config, device: Device) -> Plan:
-        return make_plan(
-            problem, config, device, self.tiling(problem, config), self.program, self.signed_bytes
-        )
 
     def valid(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
         if not (self.exists_on(device) and self.holds_together(problem, config)):
             return False
         tiling = self.tiling(problem, config)
+        partials = _partials(problem, tiling.split(problem, config.split_k))
         return (
             tiling.items <= min(device.max_group_items, device.max_group_shape[0])
             and tiling.local_bytes <= self.local_limit(device)
             and not (device.is_cpu and tiling.rows * tiling.columns > _CPU_STACK_SUMS)
-            and workspace_fits(workspace(problem, config, tiling.split(problem, config.split_k)), device)
+            and workspace_fits(self.supply(problem, config).workspace | partials, device)
         )
 
     def candidates(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
-        declared = self.family.parameters
         for narrowed in self.ranges(problem, device):
-            ranges = {**declared, **narrowed, "split_k": (1,)}
+            ranges = {**self.family.parameters, **narrowed, "split_k": (1,)}
             for values in itertools.product(*ranges.values()):
                 config = Config(self.family.name, **dict(zip(ranges, values, strict=True)))
                 if self.is_promising(problem, config, device) and self.valid(problem, config, device):
-                    tiling = self.tiling(problem, config)
-                    if not _hangs_over(problem, tiling, self.least_rows):
-                        yield from self._with_splits(problem, config, tiling, device)
+                    yield from self._with_splits(problem, config, device)
 
-    def _with_splits(
-        self, problem: MatMulProblem, config: Config, tiling: Tiling, device: Device
-    ) -> Iterator[Config]:
-        for parts in useful_splits(problem, tiling, device):
-            split = config.replace(split_k=parts)
-            if parts == 1 or self.valid(problem, split, device):
-                yield split
+    def _with_splits(self, problem: MatMulProblem, config: Config, device: Device) -> Iterator[Config]:
+        tiling = self.tiling(problem, config)
+        if tiling.rows > max(2 * problem.m - 1, self.least_rows) or tiling.columns > max(
+            2 * problem.n - 1, 32
+        ):
+            return  # half of every tile would be wasted
+        for parts in tiling.useful_splits(problem, device):
+            if workspace_fits(_partials(problem, tiling.split(problem, parts)), device):
+                yield config.replace(split_k=parts)
+
+    def plan(self, problem: MatMulProblem, config: Config, device: Device) -> Plan:
+        tiling, supply = self.tiling(problem, config), self.supply(problem, config)
+        split = tiling.split(problem, config.split_k)
+        workspace = supply.workspace | _partials(problem, split)
+        largest = max((need.nbytes // problem.element_bytes for need in workspace.values()), default=0)
+        arguments = Arguments(problem, split, largest, self.signed_bytes)
+        defines = {
+            **arguments.defines,
+            **arguments.output_defines(tiling.emit, device),
+            **supply.lhs.defines(problem, tiling.vector, device),
+            **supply.rhs.defines(problem, tiling.vector, device),
+            "EXPLICIT_VECTORS": device.is_cpu,
+        }
+        program = self.program(problem, config, defines)
+        if problem.is_quantized:
+            program = program._replace(options=program.options + _byte_options(arguments, device))
+
+        steps = list(supply.steps(arguments, device))
+        operands = [*supply.lhs.arguments(arguments), *supply.rhs.arguments(arguments), supply.texture]
+        operands.append(arguments.grid(tiling.rows, tiling.columns))
+        sizes = (tiling.groups(problem) * split.parts * tiling.items,), (tiling.items,)
+        launches = [
+            *(step.launch for step in steps if not step.is_once),
+            Launch(program, "matmul", arguments.output() + operands, *sizes, sliceable=True),
+        ]
+        if split.parts > 1:
+            launches.append(_add_splits(arguments, device))
+        return Plan(launches, [step.launch for step in steps if step.is_once], workspace, arguments.constants)
 
 
-def useful_splits(problem: MatMulProblem, tiling: Tiling, device: Device) -> list[int]:
-    """Splitting K pays only while there are too few work-groups to load the device evenly."""
-    units, tiles = device.compute_units, max(1, tiling.tiles(problem))
-    enough = 2 * units if device.is_cpu else units * max(8, 4096 // tiling.items)
-    most = min(enough // tiles, problem.k // problem.word_elements // max(_SHORTEST_PART, 2 * tiling.depth))
-    splits = [parts for parts in SPLITS if parts <= max(1, most)]
-    # Where far more is possible, so little would leave the device mostly idle.
-    return [parts for parts in splits if 4 * parts * tiles >= min(units, splits[-1] * tiles)]
+def _partials(problem: MatMulProblem, split: Split) -> dict[str, Scratch | Image]:
+    sums = split.parts * problem.batch * problem.m * split.pitch
+    return {"partials": Scratch(4 * sums)} if split.parts > 1 else {}
 
 
-def up_to(values: Sequence[int], size: int) -> list[int]:
-    """The values that `size` can fill, and the first that covers it."""
-    covering = next((value for value in values if value >= size), values[-1])
-    return [value for value in values if value <= covering]
+def _byte_options(arguments: Arguments, device: Device) -> tuple[str, ...]:
+    lhs_zero, rhs_zero = arguments.zero_points
+    options = define_options(HAS_LHS_ZERO=lhs_zero != 0, HAS_RHS_ZERO=rhs_zero != 0)
+    if device.nvidia_sm >= 61:
+        return (*options, "-DDOT_NVIDIA")
+    if "cl_arm_integer_dot_product_int8" in device.extensions:
+        return (*options, "-DDOT_ARM")
+    if "cl_khr_integer_dot_product" in device.extensions:
+        return (*options, "-DDOT_KHR", "-cl-std=CL3.0")
+    return options
 
 
-def _hangs_over(problem: MatMulProblem, tiling: Tiling, least_rows: int) -> bool:
-    """Whether half of a tile or more is always wasted, unless it is as small as tiles come."""
-    return tiling.rows >= max(2 * problem.m, least_rows + 1) or tiling.columns >= max(2 * problem.n, 33)
-
-
-def features(problem: MatMulProblem, config: Config, tiling: Tiling, device: Device) -> list[float]:
-    split = tiling.split(problem, config.split_k)
-    tiles = max(1, tiling.tiles(problem))
-    waves = tiles * split.parts / device.compute_units
-    padded = tiles * tiling.rows * tiling.columns
-    used = problem.batch * problem.m * problem.n / padded * waves / math.ceil(waves)
-    steps = ceil_div(split.elements, tiling.depth * problem.word_elements)
-    sums = tiling.rows * tiling.columns / tiling.items
-    logged = (
-        tiling.rows,
-        tiling.columns,
-        tiling.items,
-        sums,
-        waves,
-        waves * tiling.items,
-        steps,
-    )
-    reuse = tiling.rows * tiling.columns / (tiling.rows + tiling.columns)
-    return [*map(math.log2, (*logged, reuse, split.elements)), used, tiling.local_bytes]
+def _add_splits(arguments: Arguments, device: Device) -> Launch:
+    problem = arguments.problem
+    options = define_options(**arguments.defines, **arguments.output_defines(SPLIT_EMIT, device))
+    items = problem.batch * problem.m * ceil_div(problem.n, SPLIT_EMIT)
+    return helper_launch(Program(_ADD_SPLITS, options), "add_splits", arguments.output(), items, device)

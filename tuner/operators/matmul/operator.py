@@ -11,7 +11,7 @@ from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config
 from tuner.operators.matmul import reference
 from tuner.operators.matmul.direct import Direct
-from tuner.operators.matmul.family import MatMulFamily, features
+from tuner.operators.matmul.family import MatMulFamily
 from tuner.operators.matmul.nvidia import Mma, Wgmma
 from tuner.operators.matmul.problem import MatMulProblem
 from tuner.operators.matmul.skinny import Skinny
@@ -87,7 +87,7 @@ class MatMulOperator(Operator[MatMulProblem]):
         return Work(2 * problem.batch * problem.m * problem.n * problem.k, super().work(problem).nbytes)
 
     def features(self, problem: MatMulProblem, config: Config, device: Device) -> Sequence[float]:
-        return features(problem, config, _FAMILIES[config.family].tiling(problem, config), device)
+        return _FAMILIES[config.family].tiling(problem, config).features(problem, config.split_k, device)
 
 
 def _families_on(device: Device) -> list[MatMulFamily]:

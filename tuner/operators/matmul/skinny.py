@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from tuner.device import Device, Program
 from tuner.operators.families import Config, Value
 from tuner.operators.matmul.direct import cpu_vector
-from tuner.operators.matmul.family import MatMulFamily, Ranges, declare, up_to, useful_splits
-from tuner.operators.matmul.planning import Tiling
+from tuner.operators.matmul.family import MatMulFamily, Ranges, declare
 from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators.matmul.tiling import Tiling, up_to
 
 _BLOCKS = (1, 2, 4, 8, 16)
 _GROUPS = (1, 2, 4, 8, 16, 32, 64)
@@ -121,8 +121,9 @@ class Skinny(MatMulFamily):
             split_k=1,
         )
         tiling = self.tiling(problem, config)
-        # A second launch is worth it only if every part keeps a long K.
-        splits = [s for s in useful_splits(problem, tiling, device) if problem.k >= 1024 * s]
+        # A second launch is worth it only to fill the device, and if every part keeps a long K.
+        wanted = 1 if tiling.groups(problem) >= device.compute_units else problem.k // 1024
+        splits = [parts for parts in tiling.useful_splits(problem, device) if parts <= wanted]
         yield config.replace(split_k=max(splits, default=1))
 
 

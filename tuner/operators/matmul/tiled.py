@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from tuner.device import Device
 from tuner.operators.families import Config
-from tuner.operators.matmul.family import MatMulFamily, Ranges, declare, useful_splits
-from tuner.operators.matmul.planning import Tiling
+from tuner.operators.matmul.family import MatMulFamily, Ranges, declare
 from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators.matmul.tiling import Tiling
 from tuner.operators.plans import ceil_div
 
-# Guesses: m0, n0, group_m, group_n, tile_k, and the share of the device's peak that each can reach.
+# Guesses: m0, n0, group_m, group_n, group_k, tile_k, and the share of the device's peak that each can reach.
 _PRESETS = (
-    (8, 8, 16, 16, 16, 0.75),
-    (8, 8, 16, 8, 16, 0.72),
-    (8, 4, 8, 16, 16, 0.62),
-    (4, 4, 8, 16, 16, 0.48),
-    (4, 4, 8, 8, 16, 0.42),
+    (8, 8, 16, 8, 1, 8, 0.70),
+    (8, 4, 8, 16, 1, 16, 0.65),
+    (8, 8, 8, 8, 2, 32, 0.62),
+    (4, 4, 8, 8, 4, 32, 0.46),
+    (4, 4, 8, 8, 1, 16, 0.40),
 )
 _FIXED_STEPS = 40  # what starting and storing a tile costs, in words of K
 _SECOND_LAUNCH = 1e6  # what adding up a split K costs, in multiply-adds of one compute unit
@@ -70,7 +70,7 @@ class Tiled(MatMulFamily):
         tiling = self.tiling(problem, config)
         prefetched = (tiling.rows + tiling.columns) * config.tile_k / items
         registers = sums + prefetched + 2 * (config.m0 + config.n0) + 24
-        waves = tiling.tiles(problem) / device.compute_units
+        waves = tiling.groups(problem) / device.compute_units
         return bool(
             prefetched <= 48
             and registers * items <= 1 << 16
@@ -89,14 +89,14 @@ class Tiled(MatMulFamily):
         if not device.has_fast_local_memory:
             return
         costs = {}
-        for m0, n0, group_m, group_n, tile_k, efficiency in _PRESETS:
+        for m0, n0, group_m, group_n, group_k, tile_k, efficiency in _PRESETS:
             config = Config(
-                "tiled", m0=m0, n0=n0, group_m=group_m, group_n=group_n, group_k=1, tile_k=tile_k,
+                "tiled", m0=m0, n0=n0, group_m=group_m, group_n=group_n, group_k=group_k, tile_k=tile_k,
                 vector=4, rhs_image=0, split_k=1,
             )  # fmt: skip
             tiling = self.tiling(problem, config)
-            for parts in useful_splits(problem, tiling, device):
-                waves = ceil_div(tiling.tiles(problem) * parts, device.compute_units)
+            for parts in tiling.useful_splits(problem, device):
+                waves = ceil_div(tiling.groups(problem) * parts, device.compute_units)
                 steps = problem.k / problem.word_elements / parts + _FIXED_STEPS
                 occupied = min(1, 0.4 + 0.6 * waves * tiling.items / 256)
                 cost = waves * tiling.rows * tiling.columns * steps / (efficiency * occupied)

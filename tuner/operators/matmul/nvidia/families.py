@@ -1,0 +1,220 @@
+"""The mma and wgmma families, which share one kernel: see kernels/nvidia/kernel.h."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tuner.device import Device, Program
+from tuner.operators.families import Config, Value
+from tuner.operators.matmul.arguments import vector_alignment
+from tuner.operators.matmul.family import MatMulFamily, Ranges, declare
+from tuner.operators.matmul.nvidia import ptx
+from tuner.operators.matmul.nvidia.supply import REALIGN, TENSOR_MAPS, AsyncSupply
+from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators.matmul.tiling import Tiling
+from tuner.operators.plans import ceil_div, round_up
+
+# The shortest K at which so many products are as accurate as float32 arithmetic must be.
+_SHORTEST_K = {1: 16, 2: 768, 3: 64}
+# The units truncate as they accumulate, so a long K is added up in parts. Up to here, the bias that this
+# leaves is far below a 16-bit result's own rounding, and unsigned bytes cannot overflow.
+_LONGEST_PART = 1 << 14
+_OTHER_REGISTERS = 32  # for addresses and counters
+
+
+class _MatrixUnits(MatMulFamily):
+    signed_bytes = False
+    shared_bytes: int
+    presets: Sequence[tuple[int, int, int, int]]  # tile_m, tile_n, warps_m, warps_n
+
+    def tiling(self, problem: MatMulProblem, config: Config) -> Tiling:
+        panel = 1 if problem.is_quantized else 128 // problem.element_bytes
+        rows = config.tile_m if problem.lhs_along_k else round_up(config.tile_m, panel)
+        columns = config.tile_n if problem.rhs_along_k else round_up(config.tile_n, panel)
+        planes = 4 * config.tile_n * (problem.dtype == "f32")
+        staged = (config.stages * (rows + columns) + planes) * config.stage_bytes
+        band = 16 * config.warps_m * 4 * (config.tile_n + 8)
+        word_bytes = problem.element_bytes * problem.word_elements
+        return Tiling(
+            config.tile_m,
+            config.tile_n,
+            depth=config.stage_bytes // word_bytes,
+            items=32 * (config.warps_m * config.warps_n + self._has_producer(problem, config)),
+            emit=4 if vector_alignment(problem.layout.out, True, problem.n) >= 4 else 1,
+            vector=16 // word_bytes,
+            local_bytes=max(staged, band) + 16 * config.stages,
+            longest_part=None if problem.dtype == "f32" else _LONGEST_PART,
+        )
+
+    def _has_producer(self, problem: MatMulProblem, config: Config) -> bool:
+        warps = config.warps_m * config.warps_n + 1
+        fits = _registers(problem, config) <= _register_limit(warps)
+        return (
+            fits and bool(vars(config).get("copy_engine")) and self.supply(problem, config).uses_copy_engine
+        )
+
+    def local_limit(self, device: Device) -> int:
+        return self.shared_bytes
+
+    def supply(self, problem: MatMulProblem, config: Config) -> AsyncSupply:
+        return AsyncSupply(problem, config)
+
+    def holds_together(self, problem: MatMulProblem, config: Config) -> bool:
+        return bool(
+            (config.products > 1) == (problem.dtype == "f32")
+            and problem.k >= _SHORTEST_K[config.products]
+            and config.tile_m % (16 * config.warps_m) == config.tile_n % (16 * config.warps_n) == 0
+            and _registers(problem, config) <= _register_limit(config.warps_m * config.warps_n)
+        )
+
+    def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
+        yield {"products": (_products(problem),)}
+
+    def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
+        items = 32 * config.warps_m * config.warps_n
+        return bool(64 <= items <= 512 and config.tile_m * config.tile_n >= 8 * items)
+
+    def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
+        costs = {}
+        for config in self._guesses(problem):
+            tiling = self.tiling(problem, config)
+            for parts in tiling.useful_splits(problem, device):
+                # In clock cycles: a stage costs its products or its loads; a tile and a launch, a fixed time.
+                area = tiling.rows * tiling.columns
+                stage = (
+                    max(area * config.products / 32, (tiling.rows + tiling.columns) * 3)
+                    + 100 * config.products
+                )
+                steps = problem.k * problem.element_bytes / 128 / parts
+                waves = ceil_div(tiling.groups(problem) * parts, device.compute_units)
+                fixed = 600 + area / 8
+                costs[config.replace(split_k=parts)] = waves * (steps * stage + fixed) + 7000 * (parts > 1)
+        yield from sorted(costs, key=costs.__getitem__)
+
+    def _guesses(self, problem: MatMulProblem) -> Iterator[Config]:
+        for tile in self.presets:
+            shape = dict(zip(("tile_m", "tile_n", "warps_m", "warps_n"), tile, strict=True))
+            yield Config(
+                self.family.name, **shape, stage_bytes=64, stages=3, products=_products(problem), split_k=1
+            )
+
+    def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
+        tiling, supply = self.tiling(problem, config), self.supply(problem, config)
+        return self.family.program(
+            config,
+            **defines,
+            vector=tiling.vector,
+            SHARED_BYTES=tiling.local_bytes,
+            COPY_ENGINE=supply.uses_copy_engine,
+            PRODUCER=self._has_producer(problem, config),
+            LHS_COPY=supply.copy_bytes(supply.lhs),
+            RHS_COPY=supply.copy_bytes(supply.rhs),
+        )
+
+
+class Mma(_MatrixUnits):
+    family = declare(
+        "mma",
+        "nvidia/mma.cl",
+        [REALIGN],
+        tile_m=(16, 32, 64, 128),
+        tile_n=(16, 32, 48, 64, 96, 128),
+        warps_m=(1, 2, 4),
+        warps_n=(1, 2, 4),
+        stage_bytes=(64, 128),
+        stages=(2, 3, 4, 6),
+        products=(1, 2, 3),
+    )
+    shared_bytes = (48 << 10) - 16  # OpenCL cannot opt in to more
+    presets = ((128, 64, 2, 2), (64, 64, 2, 2), (32, 64, 2, 2), (16, 64, 1, 4))
+
+    def exists_on(self, device: Device) -> bool:
+        return device.nvidia_sm >= 80
+
+    def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
+        is_outdone = device.nvidia_sm == 90 and config.tile_m >= 64  # by wgmma
+        return not is_outdone and super().is_promising(problem, config, device)
+
+    def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
+        if problem.dtype != "f32":  # on most of these GPUs, split products are no faster than plain ones
+            yield from super().defaults(problem, device)
+
+    def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
+        return super().program(problem, config, {**defines, "INSTRUCTION": ptx.mma_instruction(problem)})
+
+
+class Wgmma(_MatrixUnits):
+    family = declare(
+        "wgmma",
+        "nvidia/wgmma.cl",
+        [REALIGN, TENSOR_MAPS],
+        tile_m=(64, 128, 192, 256),
+        tile_n=(16, 32, 48, 64, 80, 96, 128, 144, 176, 192, 256),
+        warps_m=(4, 8, 12, 16),
+        warps_n=(1, 2),
+        stage_bytes=(64, 128),
+        stages=(2, 3, 4, 6, 8, 12),
+        products=(1, 2, 3),
+        copy_engine=(0, 1),
+    )
+    least_rows = 64
+    shared_bytes = 226 << 10
+    presets = ((128, 256, 8, 1), (128, 128, 8, 1), (128, 64, 8, 1), (64, 64, 4, 1), (64, 32, 4, 1))
+
+    def exists_on(self, device: Device) -> bool:
+        return device.nvidia_sm == 90
+
+    def holds_together(self, problem: MatMulProblem, config: Config) -> bool:
+        in_panels = problem.element_bytes == 2 and not problem.rhs_along_k
+        splits_a_panel = in_panels and config.warps_n > 1 and config.tile_n % 128
+        return super().holds_together(problem, config) and not splits_a_panel
+
+    def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
+        is_short = problem.k * problem.element_bytes <= 512
+        can_use_engine = AsyncSupply(problem, Config("wgmma", copy_engine=1)).uses_copy_engine
+        yield {
+            "products": (_products(problem),),
+            "stage_bytes": (64, 128) if is_short else (128,),
+            "copy_engine": (0, 1) if can_use_engine else (0,),
+        }
+
+    def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
+        if config.tile_m not in (16 * config.warps_m, 32 * config.warps_m):
+            return False
+        steps = ceil_div(problem.k * problem.element_bytes, config.stage_bytes)
+        return bool(
+            super().is_promising(problem, config, device) and min(steps // 4, 3) <= config.stages <= steps + 2
+        )
+
+    def _guesses(self, problem: MatMulProblem) -> Iterator[Config]:
+        for guess in super()._guesses(problem):
+            most = 4 if guess.tile_n > 64 else 6
+            stages = min(most, max(2, problem.k * problem.element_bytes // 256 * 2))
+            shape = guess.parameters | {"stage_bytes": 128, "stages": stages, "copy_engine": 1}
+            yield Config("wgmma", **shape)
+
+    def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
+        program, supply = super().program(problem, config, defines), self.supply(problem, config)
+        across_k = not supply.lhs.along_k, not supply.rhs.along_k
+        source = ptx.with_wgmma_macros(program.source, problem, config.tile_n // config.warps_n, across_k)
+        tiling = self.tiling(problem, config)
+        wanted, warps = _registers(problem, config), tiling.items // 32
+        fitting = range(2, self.shared_bytes // (tiling.local_bytes + 1024) + 1)
+        resident = max((groups for groups in fitting if wanted <= _register_limit(groups * warps)), default=1)
+        return Program(source, program.options, (*ptx.HOPPER_EDITS, ptx.residency_edit(resident)))
+
+
+def _register_limit(warps: int) -> int:
+    """For each work-item. A compute unit's registers are in four banks, and a warp lives in one."""
+    return min(255, 512 // ceil_div(warps, 4) // 8 * 8)
+
+
+def _registers(problem: MatMulProblem, config: Config) -> int:
+    """About the fewest that a work-item can do with."""
+    held = config.tile_m * config.tile_n // (32 * config.warps_m * config.warps_n)
+    if problem.dtype == "f32":  # a stage's own sums too, and the LHS whole and in its two parts
+        held = 2 * held + 3 * config.tile_m * config.stage_bytes // (128 * config.warps_m) + 24
+    return int(held + _OTHER_REGISTERS)
+
+
+def _products(problem: MatMulProblem) -> int:
+    """The fewest that are accurate enough."""
+    return 1 if problem.dtype != "f32" else 2 if problem.k >= _SHORTEST_K[2] else 3
