@@ -124,6 +124,13 @@ def test_runs_merge_to_the_best_of_all_whether_compiled_together_or_in_any_order
     assert merged.entries[0].config == together.entries[0].config == tile(max(map(max, runs)))
 
 
+def test_older_results_compiled_later_do_not_undo_an_entry(tmp_path, table):
+    older = save(tmp_path / "older.db", [*tuned({1: 10, 4: 7}), trial(2, status=Status.BUILD_FAILED)])
+    merge_trials(tuned({1: 10, 2: 5}, device=gpu(driver="2")), table)
+    merged = read_table(update_table([older], table)[0])
+    assert (merged.entries[0].config, merged.device.driver) == (tile(2), "2")
+
+
 def test_an_entry_that_left_its_parameters_range_gives_way_to_the_later_winner(table):
     narrowed = Toy(tiles=(1, 2, 4))
     compiled(table, tuned({1: 10, 32: 2}), tuned({1: 10, 4: 5}, operator=narrowed))

@@ -50,8 +50,10 @@ class _Merge:
         self._checked = _checked([record.trial for record in records])
         self._evidence: dict[Fields, Evidence] = {}
         self._findings: dict[Fields, Finding] = {}
+        self._dates: dict[Fields, str] = {}
         for name, found in grouped(records, lambda record: fields_of(record.trial.key)).items():
             self._evidence[name] = Evidence([record.trial for record in found], faulty)
+            self._dates[name] = date_of(found[-1].unix_ms)
             if finding := find(found, self._evidence[name]):
                 self._findings[name] = finding
         for entry in old.entries:
@@ -83,8 +85,8 @@ class _Merge:
         return [*kept.values(), *fit_models(rows, wanted, checked)]
 
     def _is_sound(self, entry: Entry) -> bool:
-        evidence = self._evidence.get(fields_of(entry.key))
-        has_failed = evidence and entry.config in evidence.failed
+        evidence = self._evidence.get(name := fields_of(entry.key))
+        has_failed = evidence and entry.config in evidence.failed and self._dates[name] >= entry.date
         return not has_failed and (entry.config, entry.version) not in self._faulty
 
     def _has_news(self, entry: Entry) -> bool:

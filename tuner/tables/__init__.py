@@ -3,8 +3,8 @@
 from tuner.tables.files import TableError, read_table
 from tuner.tables.guide import Choice
 from tuner.tables.lookup import choices, table_timings
-from tuner.tables.shelf import TableSource, are_siblings, forget_tables, user_table_path
-from tuner.tables.table import Entry, Table
+from tuner.tables.shelf import TableSource, forget_tables, user_table_path
+from tuner.tables.table import Entry, Table, are_siblings
 
 __all__ = [
     "Choice",

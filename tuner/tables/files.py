@@ -14,7 +14,7 @@ from tuner.device.files import write_atomically
 from tuner.operators import Config
 from tuner.tables.keys import key_from_json
 from tuner.tables.model import LOSS_UNIT, Kernel, Model, Quality, Shape
-from tuner.tables.table import Entry, Fault, Table
+from tuner.tables.table import Entry, Fault, Table, are_siblings
 
 T = TypeVar("T")
 
@@ -30,10 +30,11 @@ class TableError(ValueError):
     """A table cannot be used. The message names its file and the cause."""
 
 
-def read_table(path: str | os.PathLike[str] | Traversable) -> Table:
+def read_table(path: str | os.PathLike[str] | Traversable, only_for: Identity | None = None) -> Table:
+    """With `only_for`, a table that cannot serve that device is given without its contents."""
     path = path if isinstance(path, Traversable) else Path(path)
     try:
-        return _decode(_parse(_read_text(path)))
+        return _decode(_parse(_read_text(path)), only_for)
     except OSError as error:
         cause = f"it cannot be read: {error.strerror}"
     except UnicodeDecodeError:
@@ -118,13 +119,16 @@ def _parse(text: str) -> dict[str, Any]:
     return data
 
 
-def _decode(data: dict[str, Any]) -> Table:
+def _decode(data: dict[str, Any], only_for: Identity | None) -> Table:
     device = _field(data, "device", dict)
     identity = [
         _field(device, name, int if name == "compute_units" else str) for name in Identity.__match_args__
     ]
+    tuned_on = Identity(*identity)  # type: ignore[arg-type]
+    if only_for and not are_siblings(tuned_on, only_for):
+        return Table(tuned_on)
     return Table(
-        Identity(*identity),  # type: ignore[arg-type]
+        tuned_on,
         [_entry(item) for item in _items(data, "entries", dict)],
         [_model(item) for item in _items(data, "models", dict)],
         [Fault(_field(item, "operator", str), *_kernel(item)) for item in _items(data, "faults", dict)],
@@ -164,6 +168,8 @@ def _model(item: dict[str, Any]) -> Model:
     for shape in shapes:
         if tuple(map(len, shape)) != (len(sizes), len(kernels), len(kernels)):
             raise ValueError("a model's shape must have each of its sizes, and a loss for each kernel")
+        if any(abs(size) >> 64 for size in shape.sizes):
+            raise ValueError("a model's sizes must fit in 64 bits")
         if min(shape.losses) < 0 or max(shape.losses) > 100 * LOSS_UNIT:
             raise ValueError(f"a model's losses must be from 0 to {100 * LOSS_UNIT}")
     for axis in axes:

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import chain, repeat
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tuner.operators import Config, Key, Operator
 from tuner.operators.problems import key_fields
@@ -33,7 +33,7 @@ class Choice:
 class Guide:
     def __init__(self, operator: Operator[Any], shelf: Shelf) -> None:
         self.operator, self._build = operator, shelf.device.build
-        self.names = list(key_fields(operator.problem_type))
+        self.names = list(key_fields(cast(type, operator.problem_type)))
         self.values_of = _getter(self.names)
         self._versions = {family.name: family.version for family in operator.families}
         sources = shelf.given + shelf.found

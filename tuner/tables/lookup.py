@@ -10,8 +10,8 @@ from tuner.device import Device
 from tuner.operators import Config, Key, Operator
 from tuner.tables.guide import Choice, Guide
 from tuner.tables.keys import Fields, fields_of
-from tuner.tables.shelf import Shelf, TableSource, are_siblings, findable_tables, shelf_for
-from tuner.tables.table import Table
+from tuner.tables.shelf import Shelf, TableSource, findable_tables, shelf_for
+from tuner.tables.table import Table, are_siblings
 
 _FAR_DOUBLINGS = 5
 
@@ -93,7 +93,7 @@ def _has_same_default(operator: Operator[Any], problem: Any, changes: Key, devic
     """Whether the operator itself treats the changed problem like this one."""
     try:
         other = dataclasses.replace(problem, **changes)
-    except ValueError:
+    except (TypeError, ValueError):
         return False
     one, another = (next(iter(operator.defaults(each, device)), None) for each in (problem, other))
     return one == another

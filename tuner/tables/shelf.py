@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tuner.device import Identity
 from tuner.device.files import data_folder
 from tuner.tables.files import TableError, read_table
-from tuner.tables.table import Table
+from tuner.tables.table import Table, are_siblings
 
 TableSource = str | os.PathLike[str]
 
@@ -44,11 +44,6 @@ def user_table_path(identity: Identity) -> Path:
     return data_folder() / "tables" / f"{identity.key}.json"
 
 
-def are_siblings(one: Identity, other: Identity) -> bool:
-    """Whether what is quick on one is likely quick on the other."""
-    return one.model == other.model or one.architecture == other.architecture != ""
-
-
 def shelf_for(device: Identity, table: TableSource | None) -> Shelf:
     """Reads each file once, and keeps the answer until the tables are forgotten."""
     if table is not None and not isinstance(table, _PATH_TYPES):
@@ -58,15 +53,15 @@ def shelf_for(device: Identity, table: TableSource | None) -> Shelf:
         return _shelf(device, given, os.environ.get("TUNER_TABLES"), os.environ.get("TUNER_HOME"))
 
 
-def findable_tables() -> Iterator[tuple[Path, Table]]:
+def findable_tables(only_for: Identity | None = None) -> Iterator[tuple[Path, Table]]:
     """Those of TUNER_TABLES, the user's and the shipped ones, for whichever device."""
     for name in filter(None, os.environ.get("TUNER_TABLES", "").split(os.pathsep)):
         if os.path.exists(path := Path(name).expanduser().absolute()):  # noqa: PTH110 (never raises)
-            yield from _tables_at(path)
+            yield from _tables_at(path, only_for)
         else:
             _notice(f"TUNER_TABLES names {path}, which does not exist")
-    yield from _tables_in(data_folder() / "tables")
-    yield from _tables_in(resources.files("tuner") / "heuristics")
+    yield from _tables_in(data_folder() / "tables", only_for)
+    yield from _tables_in(resources.files("tuner") / "heuristics", only_for)
 
 
 def forget_tables() -> None:
@@ -77,8 +72,8 @@ def forget_tables() -> None:
 
 @lru_cache(maxsize=64)
 def _shelf(device: Identity, table: str | None, *environment: str | None) -> Shelf:
-    named = [] if table is None else list(_tables_at(Path(table)))
-    shelf = Shelf(device, _matching(device, named), _matching(device, list(findable_tables())))
+    named = [] if table is None else list(_tables_at(Path(table), device))
+    shelf = Shelf(device, _matching(device, named), _matching(device, list(findable_tables(device))))
     if table is not None and not shelf.given:
         others = " and ".join(sorted({str(other.device) for _, other in named}))
         cause = f"is for {others}" if named else "holds no table"
@@ -98,17 +93,17 @@ def _matching(device: Identity, tables: list[tuple[Path, Table]]) -> list[Source
         return True, other.model != device.model, abs(other.compute_units - device.compute_units)
 
     sources = [Source(path, table, table.device.key != device.key) for path, table in dict(tables).items()]
-    return sorted(
-        (s for s in sources if not s.is_sibling or are_siblings(s.table.device, device)), key=unlikeness
-    )
+    return sorted((s for s in sources if are_siblings(s.table.device, device)), key=unlikeness)
 
 
-def _tables_at(path: Path) -> Iterator[tuple[Path, Table]]:
+def _tables_at(path: Path, only_for: Identity | None) -> Iterator[tuple[Path, Table]]:
     """A file that was asked for by name must be sound."""
-    return _tables_in(path) if os.path.isdir(path) else iter([(path, _read(path))])  # noqa: PTH112
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        return _tables_in(path, only_for)
+    return iter([(path, _read(path, only_for))])
 
 
-def _tables_in(folder: Traversable) -> Iterator[tuple[Path, Table]]:
+def _tables_in(folder: Traversable, only_for: Identity | None) -> Iterator[tuple[Path, Table]]:
     """One bad file in a folder, perhaps another device's, must not stop every operator."""
     try:
         files = [file for file in folder.iterdir() if file.name.endswith(".json") and file.name[0] != "."]
@@ -119,7 +114,7 @@ def _tables_in(folder: Traversable) -> Iterator[tuple[Path, Table]]:
         return
     for file in sorted(files, key=str):
         try:
-            yield Path(str(file)), _read(file)  # type: ignore[arg-type]
+            yield Path(str(file)), _read(file, only_for)  # type: ignore[arg-type]
         except TableError as error:
             _notice(f"{error}. It is not used")
 

@@ -62,3 +62,8 @@ class Table:
     @cached_property
     def _entries(self) -> dict[tuple[str, Fields], Entry]:
         return {(entry.operator, fields_of(entry.key)): entry for entry in self.entries}
+
+
+def are_siblings(one: Identity, other: Identity) -> bool:
+    """Whether what is quick on one is likely quick on the other. A device is its own sibling."""
+    return one.key == other.key or one.model == other.model or one.architecture == other.architecture != ""
