@@ -22,8 +22,7 @@ pytestmark = pytest.mark.usefixtures("home")
 
 
 def signed(data):
-    text = json.dumps({**data, "checksum": ""})
-    return text.replace('"checksum": ""', f'"checksum": "{checksum(text)}"')
+    return json.dumps({**data, "checksum": checksum(data)})
 
 
 def test_the_golden_results_read_as_they_were_written():
@@ -95,6 +94,7 @@ def test_a_table_survives_other_line_ends_and_indentation(tmp_path, text):
             ("", "empty"),
             (TEXT[: len(TEXT) // 2], "truncated"),
             (TEXT.replace('"tile": 4', '"tile": 8', 1), "edited"),
+            (TEXT.replace('"toy"', '"toy "', 1), "edited or damaged"),
             (TEXT.replace('"version": 1', '"version": 2'), "version 2, but this tuner reads 1: a newer"),
             ('{"name": "a package"}', "not a tuner table"),
             ("[" * 100_000, "nested too deeply"),

@@ -23,7 +23,6 @@ VERSION = 1
 MOST_BYTES = 32 << 20
 
 _MOST_SIZES = 64
-_NO_WHITESPACE = b" \t\r\n"
 
 
 class TableError(ValueError):
@@ -59,15 +58,16 @@ def write_table(table: Table, path: Path) -> None:
         f'"models": {_lines(map(_model_lines, table.models))}',
     ]
     text = "{\n" + ",\n".join(sections) + "\n}\n"
-    text = text.replace('"checksum": ""', f'"checksum": "{checksum(text)}"', 1)
+    text = text.replace('"checksum": ""', f'"checksum": "{checksum(json.loads(text))}"', 1)
     if len(text) > MOST_BYTES:
         raise TableError(f"table {path}: it would exceed the limit of {MOST_BYTES >> 20} MiB")
     write_atomically(path, text.encode())
 
 
-def checksum(text: str) -> str:
-    """Of a table whose own checksum is blank. Line ends and indentation do not count."""
-    return hashlib.sha256(text.encode().translate(None, _NO_WHITESPACE)).hexdigest()[:32]
+def checksum(data: dict[str, Any]) -> str:
+    """Of a table's JSON values, so that line ends and indentation do not count."""
+    compact = json.dumps({**data, "checksum": ""}, separators=(",", ":"), check_circular=False)
+    return hashlib.sha256(compact.encode()).hexdigest()[:32]
 
 
 def _lines(items: Iterable[str]) -> str:
@@ -114,7 +114,7 @@ def _parse(text: str) -> dict[str, Any]:
     if (version := _field(data, "version", int)) != VERSION:
         mend = ": a newer tuner wrote it" if version > VERSION else ""
         raise ValueError(f"it has format version {version}, but this tuner reads {VERSION}{mend}")
-    if checksum(text.replace(_field(data, "checksum", str), "", 1)) != data["checksum"]:
+    if checksum(data) != data["checksum"]:
         raise ValueError("it was edited or damaged (its checksum is wrong); restore it or compile it anew")
     return data
 
