@@ -55,10 +55,10 @@ class Recording:
             raise ValueError(f"{path}: {error}") from None
         self.values = {str(name): sorted(set(column.tolist())) for name, column in parameters.items()}
         self.times: dict[Config, float | None] = {
-            Config(FAMILY, **row): None if np.isnan(ms) else 1000 * ms
+            Config(FAMILY, **row): None if np.isnan(ms) else 1000 * float(ms)
             for row, ms in zip(parameters.to_dict("records"), times_ms, strict=True)
         }
-        self.optimum = 1000 * times_ms.min()
+        self.optimum = 1000 * float(times_ms.min())
         self.space = Space(FAMILY, {}, list(self.times), np.empty((len(self.times), 0)))
 
 

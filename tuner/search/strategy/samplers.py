@@ -1,50 +1,44 @@
 """Optuna samplers that propose only valid configurations, and none twice."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from optuna import Study
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
+from threadpoolctl import ThreadpoolController
 
-from tuner.operators.families import Config, Value
+from tuner.operators.families import Value
 from tuner.search.strategy.spaces import Among, Indices, Ledger, encode
 from tuner.search.strategy.surrogate import Surrogate
+from tuner.search.strategy.trials import config_of, distributions_of, params_of
 
+_FEW_TRIALS = 3
+_DOUBT = 0.5
 
-def params_of(config: Config) -> dict[str, Value]:
-    """Optuna's names for the parameters. Two families may give one name different ranges."""
-    return {"family": config.family, **{f"{config.family}.{n}": v for n, v in vars(config).items()}}
-
-
-def distributions_of(configs: Iterable[Config]) -> dict[str, BaseDistribution]:
-    families: dict[tuple[str, ...], list[Iterable[Value]]] = {}
-    for config in configs:
-        families.setdefault((config.family, *vars(config)), []).append(vars(config).values())
-    values: dict[str, set[Value]] = {}
-    for (family, *names), rows in families.items():
-        values.setdefault("family", set()).add(family)
-        for name, column in zip(names, zip(*rows, strict=True), strict=True):
-            values.setdefault(f"{family}.{name}", set()).update(column)
-    return {
-        name: CategoricalDistribution(sorted(choices, key=lambda value: (isinstance(value, str), value)))
-        for name, choices in values.items()
-    }
+_thread_pools = cache(ThreadpoolController)
 
 
 class ValidSampler(BaseSampler):
     """Samples whole configurations, since parameters drawn one by one seldom make a valid one.
 
+    So a trial has one parameter, its configuration's index, which also halves Optuna's share of the time.
     A study cannot decline to make a trial, so `prepare` first finds out whether there is one to make.
     """
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.distributions = distributions_of(ledger.space.configs)
+        self.distributions: dict[str, BaseDistribution] = {
+            "index": IntDistribution(0, max(len(ledger.free) - 1, 0))
+        }
         self.chosen = 0
+
+    def params(self, i: int) -> dict[str, Value]:
+        return {"index": i}
 
     @abstractmethod
     def choose(self, study: Study, among: Among | None) -> int | None:
@@ -68,7 +62,7 @@ class ValidSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        return params_of(self.ledger.space.configs[self.chosen])
+        return self.params(self.chosen)
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
@@ -84,7 +78,22 @@ class ModelSampler(ValidSampler):
         self.surrogate = surrogate
 
     def choose(self, study: Study, among: Among | None) -> int | None:
-        return self.surrogate.choose(among)
+        with _thread_pools().limit(limits=1):  # spinning BLAS threads would disturb a CPU device's timings
+            return self.surrogate.choose(among)
+
+    def headroom(self) -> float:
+        """The model's expectation, on top of a share that keeps a model's mistake from being final."""
+        if not self.ledger.best:
+            return super().headroom()
+        return min(
+            _FEW_TRIALS * self.surrogate.promise / 2 + _DOUBT * super().headroom(), 1
+        )  # merit is a square
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        if state == TrialState.COMPLETE:
+            self.surrogate.group.tried.append(self.ledger.space.configs[trial.params["index"]])
 
 
 class OrderedSampler(ValidSampler):
@@ -105,6 +114,11 @@ class SnappedTPESampler(ValidSampler):
         super().__init__(ledger)
         self.rng = rng
         self.tpe = TPESampler(seed=int(rng.integers(2**32)), multivariate=False, constant_liar=False)
+        self.distributions = distributions_of(ledger.space.configs)
+
+    def params(self, i: int) -> dict[str, Value]:
+        """TPE learns from the real parameters."""
+        return params_of(self.ledger.space.configs[i])
 
     def choose(self, study: Study, among: Among | None) -> int | None:
         ledger = self.ledger
@@ -117,7 +131,7 @@ class SnappedTPESampler(ValidSampler):
 
         family = wish("family")
         names = [name for name in self.distributions if name.rpartition(".")[0] == family]
-        wished = encode([Config(family, **{name.rpartition(".")[2]: wish(name) for name in names})])
+        wished = encode([config_of({"family": family} | {name: wish(name) for name in names})])
         distance = self.rng.random(len(ledger.free)) / 1000  # breaks ties
         for name, value in wished.items():
             weight = 1000 if name.startswith("family=") else 1

@@ -86,6 +86,21 @@ class Ledger:
         configs = self.space.configs
         return next((int(i) for i in order if self.free[i] and (among is None or among(configs[i]))), None)
 
+    def merits(self, rows: Indices) -> Floats:
+        """What the models predict: the square of the speed over the best, 1 at most and 0 for a failure.
+
+        It means the same on every problem, and spends little of a model on telling slow from slower.
+        """
+        return (self.speeds[rows] / (self.best or 1)) ** 2
+
+    def neighbours(self, rows: Indices) -> NDArray[np.bool]:
+        """Which of these differ from the fastest configuration in one parameter."""
+        fastest = self.speeds.argmax()
+        changes = np.zeros(len(rows))
+        for name, column in self.parameters.items():  # a change of word shows in two columns
+            changes += (column[rows] != column[fastest]) * (0.5 if "=" in name else 1)
+        return changes == 1
+
     def digest(self, count: int, rng: np.random.Generator) -> Indices:
         """At most `count` measured configurations, fastest first: half the best, half drawn from the rest."""
         measured = np.array(self.measured, np.intp)
@@ -98,6 +113,11 @@ class Ledger:
     @cached_property
     def parameters(self) -> dict[str, Floats]:
         return encode(self.space.configs)
+
+    @cached_property
+    def families(self) -> Indices:
+        """A number for each configuration's family."""
+        return np.unique([config.family for config in self.space.configs], return_inverse=True)[1]
 
     @cached_property
     def features(self) -> dict[str, Floats]:
@@ -115,8 +135,8 @@ class Ledger:
         constant = np.broadcast_to(levels[:, None], (len(key), len(self.free)))
         return {**self.parameters, **self.features, **dict(zip(key, constant, strict=True))}
 
-    def matrix(self, names: Sequence[str], rows: Indices) -> Floats:
-        matrix = np.full((len(rows), len(names)), ABSENT, np.float32)
+    def matrix(self, names: Sequence[str], rows: Indices | slice) -> Floats:
+        matrix = np.full((len(self.free[rows]), len(names)), ABSENT, np.float32)
         for j, name in enumerate(names):
             if name in self.columns:
                 matrix[:, j] = self.columns[name][rows]

@@ -1,13 +1,11 @@
 """The search over a workload: one Optuna study for each problem, driven by ask and tell."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
 from tuner.operators.families import Config
 from tuner.search.strategy.samplers import (
@@ -15,15 +13,15 @@ from tuner.search.strategy.samplers import (
     OrderedSampler,
     SnappedTPESampler,
     ValidSampler,
-    distributions_of,
-    params_of,
 )
 from tuner.search.strategy.spaces import Among, Ledger, Observation, Space, speed_of
-from tuner.search.strategy.surrogate import Group, Surrogate
+from tuner.search.strategy.surrogate import Surrogate
+from tuner.search.strategy.transfer import Group
+from tuner.search.strategy.trials import finished_trial, quiet
 
 STRATEGIES = ("model", "tpe", "random", "exhaustive")
 
-_REBUILT_TRIALS = 200  # Optuna takes about 0.3 ms and 2 KB a trial, too much for a million of them
+_REBUILT_TRIALS = 200  # the ledger holds them all; a million in Optuna would take minutes and gigabytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +52,11 @@ class Search:
             raise ValueError(f"the search already has a problem called {name!r}")
         ledger = Ledger(space, history)
         sampler = self._new_sampler(ledger)
-        with _quiet():
+        with quiet():
             study = optuna.create_study(study_name=name, sampler=sampler)
         for i in ledger.digest(_REBUILT_TRIALS, self._rng):
             time_us = 1 / ledger.speeds[i] if ledger.speeds[i] else None
-            study.add_trial(_finished_trial(Observation(space.configs[i], time_us), sampler.distributions))
+            study.add_trial(finished_trial(sampler.params(int(i)), sampler.distributions, time_us))
         self._samplers[name], self._studies[name] = sampler, study
 
     def add_prior(self, source: str, space: Space, observations: Iterable[Observation]) -> None:
@@ -79,7 +77,7 @@ class Search:
         if not ledger.free.any() or (chosen := sampler.prepare(study, among)) is None:
             return None
         config = ledger.space.configs[chosen]
-        trial = study.ask({param: sampler.distributions[param] for param in params_of(config)})
+        trial = study.ask({param: sampler.distributions[param] for param in sampler.params(chosen)})
         ledger.reserve(chosen)
         proposal = Proposal(name, config, trial)
         self._pending.add(proposal)
@@ -87,12 +85,12 @@ class Search:
 
     def tell(self, proposal: Proposal, time_us: float | None) -> None:
         """Gives a proposal's time, or None if it failed."""
-        ledger = self._finish(proposal, time_us if speed_of(time_us) else None, TrialState.FAIL)
+        ledger = self._finish(proposal, time_us if speed_of(time_us) else None)
         ledger.record(ledger.index[proposal.config], time_us)
 
     def withdraw(self, proposal: Proposal) -> None:
         """Takes back a proposal that was not measured after all. It may be proposed again."""
-        ledger = self._finish(proposal, None, TrialState.FAIL)
+        ledger = self._finish(proposal, None)
         ledger.release(ledger.index[proposal.config])
 
     def remaining(self, name: str) -> int:
@@ -109,11 +107,11 @@ class Search:
         self._sampler(name)
         return self._studies[name]
 
-    def _finish(self, proposal: Proposal, time_us: float | None, otherwise: TrialState) -> Ledger:
+    def _finish(self, proposal: Proposal, time_us: float | None) -> Ledger:
         if proposal not in self._pending:
             raise ValueError(f"{proposal} is not pending: it was told or withdrawn before")
         self._pending.remove(proposal)
-        self._studies[proposal.name].tell(proposal.trial, time_us, None if time_us else otherwise)
+        self._studies[proposal.name].tell(proposal.trial, time_us, None if time_us else TrialState.FAIL)
         return self._samplers[proposal.name].ledger
 
     def _sampler(self, name: str) -> ValidSampler:
@@ -136,37 +134,3 @@ class Search:
                 return OrderedSampler(ledger, self._rng.permutation(len(ledger.free)))
             case _:
                 return OrderedSampler(ledger, np.arange(len(ledger.free)))
-
-
-def export_study(storage: str, name: str, observations: Iterable[Observation]) -> None:
-    """Writes one problem's trials to an Optuna storage URL, for optuna-dashboard.
-
-    Exporting again adds only the trials that the study lacks.
-    """
-    observations = list(observations)
-    distributions = distributions_of(config for config, _ in observations)
-    with _quiet():
-        study = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
-    study.add_trials([_finished_trial(observation, distributions) for observation in observations])
-
-
-def _finished_trial(observation: Observation, distributions: Mapping[str, BaseDistribution]) -> FrozenTrial:
-    params = params_of(observation.config)
-    ok = speed_of(observation.time_us) > 0
-    return optuna.create_trial(
-        state=TrialState.COMPLETE if ok else TrialState.FAIL,
-        value=observation.time_us if ok else None,
-        params=params,
-        distributions={name: distributions[name] for name in params},
-    )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Keeps Optuna from announcing each study, and leaves its verbosity as the user set it."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
