@@ -1,0 +1,98 @@
+// decode() gives the values in one lane of a vector's words, and encode() gives the bits that store values.
+//
+//   TYPE           the elements' type, from elements.h
+//   QUANTIZED      whether its integers stand for real numbers
+//   PTX_HALVES     whether to convert 16-bit floats with NVIDIA's own instructions
+
+#include "elements.h"
+#include "streaming/walk.h"
+#define ACTIVATION_WIDTH vector_words
+#include "activation.h"
+
+#define IS_SIGNED (TYPE_ID(TYPE) == ID_S8 || TYPE_ID(TYPE) == ID_S16 || TYPE_ID(TYPE) == ID_S32)
+
+#if QUANTIZED || IS_FLOAT(TYPE)
+#define VALUE float
+#elif IS_SIGNED
+#define VALUE int
+#else
+#define VALUE uint
+#endif
+typedef WIDE(VALUE, vector_words) values_t;
+#define as_values AS(VALUE, vector_words)
+#define as_words AS(uint, vector_words)
+
+typedef struct {
+    float scale, zero_point;
+} decoding_t;
+
+typedef struct {
+    float a, b;                                  // the activation's constants
+    float prescale, lowest, highest;             // a quantized result times `prescale` is kept within these
+    float divisor, reciprocal, zero_point;       // `divisor` is its scale times `prescale`
+} encoding_t;
+
+#if QUANTIZED
+
+// Conversion and division instructions are too slow for memory's pace. These sums give the same bits.
+#define SIGN_BIT (IS_SIGNED ? 1u << (LANE_BITS - 1) : 0u)
+
+INLINE values_t decode(words_t words, int lane, const decoding_t decoding) {
+    // A lane becomes the low bits of a float whose exponent makes them count whole units.
+    const int shift = lane * LANE_BITS % 16;
+    const uint zero = as_uint(0x1p23f / (1 << shift)) | SIGN_BIT << shift;
+    const values_t raised = as_values((words >> (lane * LANE_BITS - shift) & LANE_MASK << shift) ^ zero);
+    return (raised - (as_float(zero) + decoding.zero_point)) * decoding.scale;
+}
+
+INLINE words_t encode(values_t real, const encoding_t encoding) {
+    const values_t x = fmin(fmax(real * encoding.prescale, encoding.lowest), encoding.highest);
+    // One correction rounds the quotient correctly (Brisebarre, Muller and Raina, 2004).
+    const values_t guess = x * encoding.reciprocal;
+    const values_t excess = fma(guess, (values_t)-encoding.divisor, x);
+    const values_t steps = fma(excess, (values_t)encoding.reciprocal, guess);
+    return as_words(steps + encoding.zero_point + 0x1.8p23f);  // the last sum rounds to a whole number
+}
+
+#elif !IS_FLOAT(TYPE)
+
+INLINE values_t decode(words_t words, int lane, const decoding_t decoding) {
+    return as_values(words << (LANES - 1 - lane) * LANE_BITS) >> (32 - LANE_BITS);
+}
+
+INLINE words_t encode(values_t values, const encoding_t encoding) { return as_words(values); }
+
+#else
+
+#if TYPE_ID(TYPE) == ID_F32
+#define floats_of as_values
+#define bits_of as_words
+#elif PTX_HALVES
+#define CONVERT_WORDS(instruction, vector)                                           \
+    uint words[vector_words];                                                        \
+    VSTORE(vector_words, as_words(vector), words);                                   \
+    UNROLL for (int word = 0; word < vector_words; word++)                           \
+        __asm__("{ .reg .b16 low, high; " instruction "; }" : "+r"(words[word]));    \
+    return VLOAD(vector_words, words);
+#if TYPE_ID(TYPE) == ID_F16
+INLINE words_t widened(words_t bits) { CONVERT_WORDS("mov.b32 {low, high}, %0; cvt.f32.f16 %0, low", bits) }
+INLINE words_t bits_of(values_t floats) { CONVERT_WORDS("cvt.rn.f16x2.f32 %0, %0, %0", floats) }
+#else
+INLINE words_t widened(words_t bits) { return bits << 16; }
+INLINE words_t bits_of(values_t floats) { CONVERT_WORDS("cvt.rn.bf16x2.f32 %0, %0, %0", floats) }
+#endif
+#define floats_of(bits) as_values(widened(bits))
+#else
+#define floats_of(bits) TO_FLOAT(TYPE, vector_words)(CONVERT(ushort, vector_words)(bits))
+#define bits_of(floats) CONVERT(uint, vector_words)(FROM_FLOAT(TYPE, vector_words)(floats))
+#endif
+
+INLINE values_t decode(words_t words, int lane, const decoding_t decoding) {
+    return floats_of(words >> lane * LANE_BITS);
+}
+
+INLINE words_t encode(values_t values, const encoding_t encoding) {
+    return bits_of(activate(values, encoding.a, encoding.b));
+}
+
+#endif
