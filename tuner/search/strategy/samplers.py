@@ -18,7 +18,7 @@ from tuner.search.strategy.surrogate import Surrogate
 from tuner.search.strategy.trials import config_of, distributions_of, params_of
 
 _FEW_TRIALS = 3
-_DOUBT = 0.5
+_DOUBT = 0.5  # the share of the headroom without a model that the model cannot take away
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -122,8 +122,6 @@ class SnappedTPESampler(ValidSampler):
 
     def choose(self, study: Study, among: Among | None) -> int | None:
         ledger = self.ledger
-        if ledger.first(np.flatnonzero(ledger.free), among) is None:
-            return None
         blank = create_trial(state=TrialState.RUNNING)
 
         def wish(name: str) -> Any:

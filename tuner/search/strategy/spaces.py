@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ Indices = NDArray[np.intp]
 Among = Callable[[Config], bool]
 
 ABSENT = -1.0  # in the column of a parameter that the configuration's family lacks
+_MOST_TESTED = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +84,9 @@ class Ledger:
         self.best = max(self.best, speed)
 
     def first(self, order: Iterable[int], among: Among | None) -> int | None:
-        """The first of these that is free and passes."""
-        configs = self.space.configs
-        return next((int(i) for i in order if self.free[i] and (among is None or among(configs[i]))), None)
+        """The first of these that is free and passes. The test is not free, so it gives up early."""
+        free = islice((int(i) for i in order if self.free[i]), _MOST_TESTED)
+        return next((i for i in free if among is None or among(self.space.configs[i])), None)
 
     def merits(self, rows: Indices) -> Floats:
         """What the models predict: the square of the speed over the best, 1 at most and 0 for a failure.
@@ -99,7 +101,7 @@ class Ledger:
         changes = np.zeros(len(rows))
         for name, column in self.parameters.items():  # a change of word shows in two columns
             changes += (column[rows] != column[fastest]) * (0.5 if "=" in name else 1)
-        return changes == 1
+        return np.isclose(changes, 1)
 
     def digest(self, count: int, rng: np.random.Generator) -> Indices:
         """At most `count` measured configurations, fastest first: half the best, half drawn from the rest."""

@@ -70,7 +70,8 @@ class Search:
     def ask(self, name: str, among: Among | None = None) -> Proposal | None:
         """A configuration that is neither measured nor pending, or None if there is none.
 
-        With `among`, one that passes it; the model also gives None when only hopeless ones do.
+        With `among`, one that passes it, out of the first few hundred in the strategy's order. The model
+        also gives None when only hopeless ones pass.
         """
         sampler = self._sampler(name)
         study, ledger = self._studies[name], sampler.ledger

@@ -15,14 +15,16 @@ _FIT_ROWS = 96  # and that its kernel is fitted to
 _CELLS = 400_000  # trials x pool: bounds the time and memory of an ask
 _GROWTH = 0.4  # in trials, between two scans of the whole space
 _LOOK = 150  # candidates from one ranking that are shown to `among`
-_LOCAL_EVERY = 3
-_FAMILY_EVERY = 10
+_LOCAL_EVERY = 3  # turns, of which one changes a single parameter of the best
+_FAMILY_EVERY = 10  # turns, of which one goes to each family in rotation
 _HOPELESS = 0.5  # a merit that three standard deviations do not reach
-_RELEVANCE = 5.0
-_AMPLITUDE = 0.05
-_NOISE = 1e-3
-_OFFSET = 0.3
-_TRUST = 0.3
+
+# Beliefs before any trial, in units of merit.
+_RELEVANCE = 5.0  # of all a configuration's coordinates together
+_AMPLITUDE = 0.05  # variance
+_NOISE = 1e-3  # variance
+_OFFSET = 0.3  # deviation of the mean
+_TRUST = 0.3  # deviation of a forest's weight
 
 
 class Surrogate:
@@ -174,7 +176,8 @@ class _Pool:
         if i in self._doubt_left:
             return self._doubt_left[i]
         explained = self._process.influence(self._positions[i]) ** 2
-        return np.maximum(1 - explained / (self._process.variance + 1e-8), 0)
+        left: Floats = np.maximum(1 - explained / (self._process.variance + 1e-8), 0)
+        return left
 
     def _posterior_mean(self) -> Floats:
         return self._process.mean(self.ledger.merits(self.members[self._process.observed]))

@@ -61,6 +61,7 @@ class Group:
 
     def add_prior(self, source: str, ledger: Ledger) -> None:
         if ledger.best and len(ledger.measured) > 1:  # one timing says nothing about which is faster
+            _ = ledger.columns  # encoded now, or one ask would wait for every prior at once
             self._priors.setdefault(source, []).append(ledger)
             self._prior_forests.pop(source, None)
 

@@ -11,24 +11,32 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.operators.families import Config, Value
 from tuner.search.strategy.spaces import Observation, speed_of
 
+_OURS = "written by tuner"
+
 
 def export_study(storage: str, name: str, observations: Iterable[Observation]) -> None:
     """Writes one problem's trials to an Optuna storage URL, for optuna-dashboard.
 
-    Exporting again adds only the trials that the study lacks.
+    Exporting again adds only the trials that the study lacks. A study that we did not write is refused.
     """
+    study = _open(storage, name)
+    trials = study.get_trials(deepcopy=False)
+    if trials and not study.user_attrs.get(_OURS):
+        raise ValueError(f"the storage already has a study called {name!r} that tuner did not write")
+    present = Counter(Observation(config_of(trial.params), trial.value) for trial in trials)
+    given = Counter(Observation(config, time if speed_of(time) else None) for config, time in observations)
+    missing = given - present
+    distributions = distributions_of(config for config, _ in present + missing)
+    if any(distributions[param] != old for trial in trials for param, old in trial.distributions.items()):
+        optuna.delete_study(study_name=name, storage=storage)  # Optuna cannot widen a parameter's choices
+        study, missing = _open(storage, name), present + missing
+    study.set_user_attr(_OURS, True)
+    study.add_trials(finished_trial(params_of(c), distributions, time) for c, time in missing.elements())
+
+
+def _open(storage: str, name: str) -> optuna.Study:
     with quiet():
-        study = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
-    observations = list(observations)
-    distributions = distributions_of(config for config, _ in observations)
-    present = Counter((frozenset(t.params.items()), t.value) for t in study.get_trials(deepcopy=False))
-    for config, time_us in observations:
-        trial = finished_trial(params_of(config), distributions, time_us)
-        identity = frozenset(trial.params.items()), trial.value
-        if present[identity]:
-            present[identity] -= 1
-        else:
-            study.add_trial(trial)
+        return optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
 
 
 def params_of(config: Config) -> dict[str, Value]:
