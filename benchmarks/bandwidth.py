@@ -87,7 +87,8 @@ def configs(case: Case, device: Device, sweep: bool) -> list[tuner.Config]:
 def warm_cache(program: Program) -> None:
     queue = tuner.queue()
     built = build(queue.context, queue.device, program)
-    cl.Program(queue.context, [queue.device], built.binaries).build()  # NVIDIA compiles again on loading
+    if not describe(queue.device).is_cpu:  # NVIDIA compiles again on loading
+        cl.Program(queue.context, [queue.device], built.binaries).build()
 
 
 @cache

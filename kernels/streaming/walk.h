@@ -115,8 +115,9 @@ INLINE words_t repeated(ELEMENT element) { return (words_t)(element * (0xfffffff
 // Ones in the bits of the first `count` elements.
 INLINE words_t leading_mask(int count) {
     const int starts[16] = {0, 32, 64, 96, 128, 160, 192, 224, 256, 288, 320, 352, 384, 416, 448, 480};
-    const words_t bits = AS(uint, vector_words)(max(count * LANE_BITS - VLOAD(vector_words, starts), 0));
-    return bits >= 32 ? (words_t)0xffffffffu : ((words_t)1 << bits) - 1;
+    const WIDE(int, vector_words) bits = count * LANE_BITS - VLOAD(vector_words, starts);
+    const words_t some = ((words_t)1 << AS(uint, vector_words)(bits)) - 1;
+    return bits <= 0 ? (words_t)0 : bits >= 32 ? (words_t)0xffffffffu : some;
 }
 
 INLINE words_t load_vector(
