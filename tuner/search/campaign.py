@@ -1,0 +1,144 @@
+"""One kind of device's run, from its history to its table."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner.compiler import check_table, table_path, update_table
+from tuner.compiler.grouping import grouped
+from tuner.search.contest import Contest
+from tuner.search.crew import Crew
+from tuner.search.finals import Finals
+from tuner.search.jobs import Station
+from tuner.search.priors import priors
+from tuner.search.reports import DeviceReport, Phase, Progress
+from tuner.search.scheduler import Scheduler
+from tuner.search.stopwatch import Stopwatch
+from tuner.search.strategy import Search
+from tuner.store import Store
+from tuner.tables import are_siblings, choices
+from tuner.tables.shelf import findable_tables
+from tuner.workloads import Task
+
+_MOST_FOR_FINALS = 0.4  # of the budget
+_AFTER_INTERRUPT_S = 3.0
+_BESIDE_THE_WORKER = ("building", "listing", "sampling")
+
+
+@dataclass
+class Clock:
+    budget: float
+    started: float = field(default_factory=time.monotonic)
+    interrupted_at: float | None = None
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def is_over(self) -> bool:
+        """The finals may run a little past the budget, rather than leave a winner unchecked."""
+        end = self.budget + 0.6 * max(5.0, self.budget / 10)
+        if self.interrupted_at is not None:
+            end = min(end, self.interrupted_at + _AFTER_INTERRUPT_S)
+        return self.elapsed > end
+
+
+@dataclass(frozen=True)
+class Settings:
+    table: Path | None
+    strategy: str
+    families: Collection[str] | None
+    seed: int
+    use_prior: bool
+
+
+class Campaign:
+    def __init__(
+        self,
+        stations: Sequence[Station],
+        tasks: Sequence[Task],
+        store: Store,
+        settings: Settings,
+        clock: Clock,
+    ) -> None:
+        self._stations, self._store, self._settings, self._clock = stations, store, settings, clock
+        self._device = device = stations[0].device
+        self._phase: Phase = "searching"
+        self._stopwatch = Stopwatch()
+        has_table = check_table(settings.table, device.identity) is not None
+        present = table_path(settings.table, device.identity) if has_table else None
+        faults = {name: store.faulty(device.identity, name) for name in {t.operator.name for t in tasks}}
+        contests = [Contest(i, task, device, faults[task.operator.name]) for i, task in enumerate(tasks)]
+        has_tables = has_table or any(are_siblings(t.device, device.identity) for _, t in findable_tables())
+        builds = {station.device.identity.build for station in stations}
+        for contest in (contest for contest in contests if not contest.skipped):
+            contest.recall(store.trials(device.identity, contest.operator.name, contest.key), builds)
+            if has_tables:
+                offered = choices(contest.operator, contest.problem, device, present)
+                contest.incumbent = next((choice.config for choice in offered), None)
+        self.crew = Crew(stations, contests)
+
+    def steps(self) -> Iterator[bool]:
+        """Yields whenever the stations should be polled: true if it has more to do without waiting for them."""
+        crew, clock, finals = self.crew, self._clock, Finals(self.crew)
+        yield from self._search(finals)
+        self._phase = "confirming"
+        for station in crew.stations:
+            station.cancel()
+        while crew.stations and not clock.is_over:
+            is_quiet = any(station.wants_quiet for station in crew.stations)
+            if not is_quiet and not finals.advance(with_rounds=clock.interrupted_at is None):
+                break
+            yield not crew.orders
+        self._phase = "done"
+
+    def progress(self) -> Progress:
+        tasks = [c.result() if self._phase == "done" else c.standing() for c in self.crew.contests]
+        clock, trials = self._clock, self.crew.statuses.total()
+        return Progress(
+            self._device.identity, self._phase, clock.elapsed, clock.budget, trials, self._builds, tasks
+        )
+
+    def conclude(self) -> DeviceReport:
+        """Updates the table from all that is stored."""
+        self._phase = "done"
+        identity, spent = self._device.identity, Stopwatch()
+        for stopwatch in (self._stopwatch, *(station.stopwatch for station in self._stations)):
+            spent.add(stopwatch.seconds)
+        busy = sum(seconds for name, seconds in spent.seconds.items() if name not in _BESIDE_THE_WORKER)
+        spent.add({"idle": max(0.0, len(self._stations) * self._clock.elapsed - busy)})
+        tables = update_table([self._store.path], self._settings.table, identity)
+        results = [contest.result() for contest in self.crew.contests]
+        statuses = dict(self.crew.statuses)
+        return DeviceReport(identity, results, statuses, self._builds, spent.take(), next(iter(tables), None))
+
+    @property
+    def _builds(self) -> int:
+        return sum(len(station.built) for station in self._stations)
+
+    def _search(self, finals: Finals) -> Iterator[bool]:
+        crew, clock, settings = self.crew, self._clock, self._settings
+        search = Search(settings.strategy, settings.seed)
+        scheduler = Scheduler(crew, search, settings.families, settings.use_prior)
+        scheduler.feed()
+        yield True  # the builders start up while the priors are read
+        open_ = (contest for contest in crew.contests if settings.use_prior and not contest.skipped)
+        with self._stopwatch("sampling"):
+            for contests in grouped(open_, lambda contest: contest.operator.name).values():
+                for prior in priors(contests, self._store):
+                    search.add_prior(*prior)
+        has_vetted = (
+            self._device.is_cpu
+        )  # where builds cannot go on beside the search, starting early gains nothing
+        while crew.stations and clock.interrupted_at is None and not scheduler.is_exhausted:
+            reserve = min(finals.seconds_needed(), _MOST_FOR_FINALS * clock.budget)
+            if (left := clock.budget - reserve - clock.elapsed) <= 0 and (crew.statuses or clock.is_over):
+                return
+            if not has_vetted and left < reserve:
+                has_vetted = True
+                finals.vet_leaders()
+            with self._stopwatch("sampling"):
+                has_more = scheduler.feed()
+            yield has_more

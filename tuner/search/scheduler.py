@@ -1,0 +1,198 @@
+"""Decide what each builder and each device does next, so that neither waits and every task gets its share."""
+
+import math
+import statistics
+import time
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import cloudpickle
+
+from tuner.search.builders import Candidates, Survey
+from tuner.search.contest import Contest
+from tuner.search.crew import Crew
+from tuner.search.jobs import Station
+from tuner.search.strategy import Observation, Proposal, Search, Space
+from tuner.store import Stage, Status, Trial
+
+_BACKLOG_S = 0.25  # keeps the device busy while the model is fitted again
+_MOST_ORDERS = 128
+_MOST_PENDING = 8  # of one task's trials on builds at hand: each is chosen without the others' results
+_FEEDING_S = 0.03
+_REWEIGHING_S = 0.5
+_REFERENCE_S = 0.5
+
+
+@dataclass(eq=False)
+class _Share:
+    """A task's claim on builds and on the device. Each clock runs as it is served, and the earliest goes next."""
+
+    contest: Contest
+    weight: float = 1.0
+    build_clock: float = 0.0
+    device_clock: float = 0.0
+    pending: int = 0
+    dry_at: dict[Station, tuple[int, int]] = field(default_factory=dict)
+
+
+class Scheduler:
+    def __init__(self, crew: Crew, search: Search, families: Collection[str] | None, use_prior: bool) -> None:
+        self._crew, self._search, self._families, self._use_prior = crew, search, families, use_prior
+        open_ = (contest for contest in crew.contests if not contest.skipped)
+        self._unlisted = deque(
+            sorted(open_, key=lambda c: -c.task.count * c.operator.work(c.problem).operations)
+        )
+        self._listing: dict[Contest, Station] = {}
+        self._shares: list[_Share] = []
+        self._endless: set[object] = set()
+        self._reweigh_at = 0.0
+        self._reference_at = dict.fromkeys(crew.stations, 0.0)
+        self._references = 0
+
+    @property
+    def is_exhausted(self) -> bool:
+        if self._unlisted or self._listing or self._crew.orders:
+            return False
+        return not any(self._search.remaining(share.contest.name) for share in self._shares)
+
+    def feed(self) -> bool:
+        """Gives out work for a moment. True if there is more to give out at once."""
+        if any(station.wants_quiet for station in self._crew.stations):
+            return False
+        until = time.monotonic() + _FEEDING_S
+        self._review()
+        while time.monotonic() < until:
+            if not any([self._feed(station) for station in self._crew.stations]) and not self._admit():  # noqa: C419
+                return False
+        return True
+
+    def _review(self) -> None:
+        for contest, station in list(self._listing.items()):
+            if contest.skipped or station not in self._crew.stations:
+                del self._listing[contest]
+                self._unlisted.extendleft([] if contest.skipped else [contest])
+        self._shares = [share for share in self._shares if not share.contest.skipped]
+        if time.monotonic() >= self._reweigh_at:
+            self._reweigh()
+            self._reweigh_at = time.monotonic() + _REWEIGHING_S
+
+    def _reweigh(self) -> None:
+        """Half goes by the workload's time and half equally, both scaled by how far a task can still fall."""
+        if not (timed := [share for share in self._shares if share.contest.times]):
+            return
+        costs = [share.contest.task.count * share.contest.best_us for share in timed]
+        rooms = [self._search.headroom(share.contest.name) for share in timed]
+        usual_cost, usual_room = statistics.fmean(costs), statistics.fmean(rooms) or 1.0
+        for share, cost, room in zip(timed, costs, rooms, strict=True):
+            share.weight = (1 + cost / usual_cost) / 2 * min(max(room / usual_room, 0.4), 3)
+
+    def _admit(self) -> bool:
+        """Adds a task whose candidates have been listed to the search."""
+        if not self._crew.surveyed:
+            return False
+        listed: Candidates = self._crew.surveyed.popleft()
+        contest = self._crew.contests[listed.task]
+        if self._listing.pop(contest, None):
+            seeds = [contest.default, contest.incumbent if self._use_prior else None]
+            space = Space(
+                contest.operator.name, contest.key, listed.configs, listed.features, [*filter(None, seeds)]
+            )
+            versions = {(family.name, family.version) for family in contest.operator.families}
+            failed = contest.failed | {c for c, version in contest.faults if (c.family, version) in versions}
+            history = [Observation(c, us) for c, us in contest.times.items() if c not in failed]
+            self._search.add(contest.name, space, [*history, *(Observation(c, None) for c in failed)])
+            self._shares.append(_Share(contest))
+        return True
+
+    def _feed(self, station: Station) -> bool:
+        backlog = self._crew.backlog(station)
+        if len(self._crew.orders) >= _MOST_ORDERS * len(self._crew.stations):
+            return False
+        if station.free_builders > 0:
+            # A task is listed once those before it have begun, so that a long workload gets results early.
+            if (
+                self._unlisted
+                and not self._crew.surveyed
+                and all(share.build_clock for share in self._shares)
+            ):
+                self._list(station, self._unlisted.popleft())
+                return True
+            if backlog < 2 * _BACKLOG_S and self._propose_any(station):
+                return True
+        return backlog < _BACKLOG_S and (self._refer(station) or self._propose_built(station))
+
+    def _list(self, station: Station, contest: Contest) -> None:
+        extras = [*filter(None, [contest.default, contest.incumbent if self._use_prior else None])]
+        pickled = cloudpickle.dumps((contest.operator, contest.problem))
+        self._listing[contest] = station
+        station.survey(Survey(contest.index, pickled, self._families, extras))
+
+    def _propose_any(self, station: Station) -> bool:
+        for share in sorted(self._shares, key=lambda share: share.build_clock):
+            if share.build_clock and (self._unlisted or self._crew.surveyed):
+                break
+            seconds = max(share.contest.trial_seconds, station.build_seconds / station.builders)
+            if share.pending < _MOST_PENDING + station.builders * len(self._crew.stations):
+                is_first = not share.build_clock
+                share.build_clock += seconds / share.weight
+                if proposal := self._search.ask(share.contest.name):
+                    self._order(station, share, proposal)
+                if proposal or is_first:
+                    return True
+        return False
+
+    def _propose_built(self, station: Station) -> bool:
+        """Times a build that is at hand on another task that it suits."""
+        for share in sorted(self._shares, key=lambda share: share.device_clock):
+            contest, built = share.contest, station.built
+            state = len(built), contest.searched
+            if not share.build_clock or share.pending >= _MOST_PENDING or share.dry_at.get(station) == state:
+                continue
+            if proposal := self._search.ask(contest.name, lambda c: contest.programs(c) <= built):  # noqa: B023
+                self._order(station, share, proposal)
+                return True
+            share.dry_at[station] = state
+        return False
+
+    def _order(self, station: Station, share: _Share, proposal: Proposal) -> None:
+        contest, config = share.contest, proposal.config
+        if contest.is_faulty(config) or (contest.operator, config) in self._endless:
+            self._search.tell(proposal, None)
+            return
+
+        def tell(trials: Sequence[Trial]) -> None:
+            share.pending -= 1
+            if not trials:
+                self._search.withdraw(proposal)
+                return
+            if trials[0].status is Status.TIMED_OUT:
+                self._endless.add((contest.operator, config))
+            self._search.tell(proposal, contest.times.get(config))
+
+        share.pending += 1
+        share.device_clock += contest.trial_seconds / share.weight
+        self._crew.order(station, contest, [config], Stage.SEARCH, tell)
+
+    def _refer(self, station: Station) -> bool:
+        """Now and then, times the first configuration that a task had timed, to see if the device has drifted."""
+        if time.monotonic() < self._reference_at[station] or not self._crew.orders:
+            return False
+        anchors = [
+            (contest, config)
+            for contest in (share.contest for share in self._shares)
+            if (config := next(iter(contest.times), None)) and contest.is_usable(config)
+        ]
+        if not anchors:
+            return False
+        self._references += 1
+        contest, config = anchors[self._references % len(anchors)]
+
+        def observe(trials: Sequence[Trial]) -> None:
+            self._reference_at[station] = time.monotonic() + max(_REFERENCE_S, 20 * contest.trial_seconds)
+            if trials and trials[0].time_us:
+                self._crew.drifts[station].observe(trials[0].time_us / contest.times[config])
+
+        self._reference_at[station] = math.inf
+        self._crew.order(station, contest, [config], Stage.REFERENCE, observe)
+        return True
