@@ -5,14 +5,14 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tuner import search
+from tuner.device.files import data_folder
 from tuner.operators import Operator
+from tuner.store import default_results_path
 from tuner.units import seconds_in
 from tuner.workloads import Source, Task, read_workload, sample
-
-if TYPE_CHECKING:
-    from tuner.search import Report
 
 StrPath = str | os.PathLike[str]
 
@@ -35,16 +35,14 @@ def tune(
     seed: int = 0,
     use_prior: bool = True,
     scheduler: str | None = None,
-) -> "Report":
+) -> "search.Report":
     """Does what `tuner run` does. Operators that are configured afterwards use the new table.
 
     `workload` is a path, a problem such as "m=384,n=3072,k=768", a dict of fields, a Task, a pair of an
     operator and its problem or fields, or a list of those. `budget` is seconds, or text such as "10m".
     """
-    from tuner import search
-
     seconds = seconds_in(budget)
-    own = [operators] if isinstance(operators, Operator) else operators
+    own = operators if isinstance(operators, Iterable) else [operators]
     tasks, skipped = read_workload(workload, dtypes=_words(dtype), operators=own, dims=dims)
     if not tasks:
         raise ValueError(f"the workload has no problem to tune{f': {skipped[0].reason}' if skipped else ''}")
@@ -68,6 +66,14 @@ def prepare(
     tasks: Sequence[Task], seconds: float, results: StrPath | None, table: StrPath | None
 ) -> list[Task]:
     """Checks that the outcome can be kept, and gives the tasks that the budget has room for."""
+    results_file = default_results_path() if results is None else Path(results)
+    check_writable(results_file)
+    if table is None or Path(table).is_dir() or os.fspath(table).endswith(("/", os.sep)):
+        check_writable(Path(table or data_folder() / "tables") / "any.json")
+    elif Path(table).resolve() == results_file.resolve():
+        raise ValueError(f"the results and the table must be two files, not both {table}")
+    else:
+        check_writable(Path(table))
     return sample(tasks, max(_FEWEST_SAMPLED, int(seconds)))
 
 

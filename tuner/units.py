@@ -1,4 +1,4 @@
-"""Times, as people write and read them."""
+"""Times and speedups, as people write and read them."""
 
 import math
 import re
@@ -31,3 +31,7 @@ def duration(microseconds: float | None) -> str:
     rounded = float(f"{microseconds:.3g}")
     scale, unit = (1e6, "s") if rounded >= 1e6 else (1e3, "ms") if rounded >= 1e3 else (1, "us")
     return f"{rounded / scale:,g} {unit}"
+
+
+def ratio(speedup: float | None) -> str:
+    return "-" if speedup is None else f"{speedup:.2f}x"

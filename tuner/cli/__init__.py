@@ -7,12 +7,15 @@ from collections.abc import Callable
 
 import typer
 
+from tuner.cli.bench import bench
 from tuner.cli.compile import compile
 from tuner.cli.deploy import build, export
 from tuner.cli.devices import devices
 from tuner.cli.explain import explain
 from tuner.cli.report import report
 from tuner.cli.results import results
+from tuner.cli.run import run
+from tuner.cli.verify import verify
 from tuner.cli.workload import workload
 
 app = typer.Typer(
@@ -44,7 +47,7 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for _command in (devices, workload, compile, explain, report, results, build, export):
+for _command in (devices, workload, run, compile, explain, bench, verify, report, results, build, export):
     app.command()(_reporting_errors(_command))
 
 

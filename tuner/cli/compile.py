@@ -9,12 +9,13 @@ def compile(
     device: ResultsDevice = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compile results into a table for each device, merging with what the table already holds."""
+    """Compile results into a table, merging with what it holds."""
     from tuner.cli.inputs import read_results
     from tuner.cli.output import name_device, print_json, print_table, say
     from tuner.compiler import update_table
     from tuner.runtime.recording import spelled
     from tuner.tables import read_table
+    from tuner.units import ratio
 
     paths, records = read_results(results, device)
     devices = {record.trial.device.key: record.trial.device for record in records}
@@ -36,7 +37,7 @@ def compile(
             print_table(
                 ["operator", "kind", ">problems", ">speedup", ">unseen: mean", ">5th percentile"],
                 (
-                    [model.operator, spelled(model.kind), model.tuned, f"{model.gain:.2f}x"]
+                    [model.operator, spelled(model.kind), model.tuned, ratio(model.gain)]
                     + ([f"{share:.0%}" for share in model.quality[:2]] if model.quality else ["-", "-"])
                     for model in compiled.models
                 ),

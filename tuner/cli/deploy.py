@@ -25,7 +25,7 @@ def build(
     device: DeviceName = None,
     operators: OperatorFiles = None,
 ) -> None:
-    """Build a workload's programs into the cache, so that its first calls do not wait for the compiler."""
+    """Build a workload's programs ahead, into the cache."""
     from tuner.cli.inputs import read_tasks
     from tuner.cli.output import say
     from tuner.device.files import cache_folder
@@ -46,7 +46,7 @@ def export(
     device: DeviceName = None,
     operators: OperatorFiles = None,
 ) -> None:
-    """Write a workload's launch plans and kernel sources as plain files, for programs without Python."""
+    """Write launch plans and kernel sources as plain files."""
     from tuner.cli.inputs import read_tasks
     from tuner.cli.output import say
     from tuner.cli.plan_files import INDEX, write_plans

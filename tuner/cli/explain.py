@@ -17,7 +17,7 @@ def explain(
     source: Annotated[bool, Option("--source", help="Also print each kernel's source and options.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say which configuration each problem gets, from which table, and why. Nothing is built."""
+    """Say which configuration each problem gets, and why."""
     from tuner.cli.inputs import first_choice, open_device, read_tasks
     from tuner.cli.output import choice_json, print_json, say, task_json
     from tuner.device import describe

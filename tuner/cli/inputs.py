@@ -11,6 +11,7 @@ from tuner.cli.options import split
 from tuner.cli.output import name_device, warn
 from tuner.device import Device, Identity, describe, select_device
 from tuner.operators import Operator, key_of
+from tuner.operators.loading import load_operators
 from tuner.store import Record, default_results_path, read_records
 from tuner.tables import Choice, choices
 from tuner.tuning import check_writable
@@ -20,10 +21,6 @@ _PLACES_SHOWN = 5
 
 
 def operators_in(files: list[Path] | None) -> list[Operator[Any]]:
-    if not files:
-        return []
-    from tuner.operators.loading import load_operators
-
     return [operator for file in files or () for operator in load_operators(file)]
 
 

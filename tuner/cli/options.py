@@ -38,7 +38,7 @@ TableToRead = Annotated[
     Option("--table", metavar="FILE", help="A table to look in before the usual ones."),
 ]
 TableToWrite = Annotated[
-    Path | None,
+    str | None,  # a Path would drop the slash that marks a new folder
     Option(
         "--table", metavar="FILE", help="The table, or folder of tables, to update. By default, your own."
     ),

@@ -43,6 +43,10 @@ def name_device(identity: "Identity", as_json: bool = False) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    console().print(table_of(headers, rows))
+
+
+def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A header that starts with ">" is that of a column of numbers."""
     columns = [
         Column(h[1:], justify="right", no_wrap=True) if h.startswith(">") else Column(h, overflow="fold")
@@ -51,7 +55,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*map(plain, row))
-    console().print(table)
+    return table
 
 
 def print_json(rows: Iterable[Mapping[str, Any]]) -> None:

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from tuner.units import duration
+from tuner.units import duration, ratio
 
 MOST_BARS = 30
 _LABEL_CHARACTERS = 64
@@ -57,7 +57,7 @@ def times(problems: pd.DataFrame) -> str:
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_xlim(_decades(pd.concat([shown["tuned_us"], shown["default_us"]])))
     gains = axes.secondary_yaxis("right")
-    gains.set_yticks(rows, [f"{speedup:.2f}x" for speedup in shown["speedup"]])
+    gains.set_yticks(rows, [ratio(speedup) for speedup in shown["speedup"]])
     gains.tick_params(length=0)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return _address(axes)

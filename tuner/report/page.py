@@ -13,8 +13,8 @@ from tuner.operators import Operator
 from tuner.operators.registry import BUILT_IN
 from tuner.report import charts, trials
 from tuner.report.findings import Weights, geometric_mean, problem_table, quality_rows
-from tuner.store import Record
-from tuner.units import duration
+from tuner.store import Record, Stage
+from tuner.units import duration, ratio
 
 
 def render(records: Sequence[Record], weights: Weights, operators: Iterable[Operator[Any]] = ()) -> str:
@@ -28,7 +28,7 @@ def render(records: Sequence[Record], weights: Weights, operators: Iterable[Oper
         "duration": duration,
         "number": "{:,}".format,
         "percent": lambda share: "-" if math.isnan(share) else f"{share:.0%}",
-        "times": "{:.2f}x".format,
+        "times": ratio,
     }
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
     with charts.style():
@@ -58,6 +58,7 @@ def _device_part(
     calls = dict(zip(problems["problem"], problems["calls"].astype(float), strict=True))
     placed = problems[problems["of_roof"].notna() & (problems["operations"] > 0)]
     return part | {
+        "left_out": len({trials.problem_of(t) for t in measured if t.stage is not Stage.RAGGED}) - len(calls),
         "has_counts": bool(calls.keys() & weights.keys()),
         "default_us": (problems["default_us"] * list(calls.values())).sum(),
         "tuned_us": (problems["tuned_us"] * list(calls.values())).sum(),

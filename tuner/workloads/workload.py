@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tuner.operators import Operator, key_of
 from tuner.operators.dtypes import NAMES
+from tuner.operators.loading import checked_operator
 from tuner.operators.registry import BUILT_IN
 from tuner.workloads import blas_logs, shape_lists
 from tuner.workloads.general import read_general
@@ -49,7 +50,7 @@ def read_workload(
     dtypes = list(dict.fromkeys(name.strip().lower() for name in dtypes))
     if unknown := [name for name in dtypes if name not in NAMES]:
         raise ValueError(f"there is no dtype {unknown[0]!r}; there are {', '.join(NAMES)}")
-    known = {**BUILT_IN, **{operator.name: operator for operator in operators}}
+    known = {**BUILT_IN, **{operator.name: operator for operator in map(checked_operator, operators)}}
     merged: dict[tuple[str, Any], Task] = {}
     skipped = []
     for reading in _readings(sources, known, dtypes, dims):
@@ -85,6 +86,8 @@ def _readings(
     match source:
         case Task(operator, problem, count, name):
             yield _given(operator, {**key_of(problem), "count": count, "name": name})
+        case (type() as kind, problem) if issubclass(kind, Operator):
+            yield from _readings((checked_operator(kind), problem), operators, dtypes, dims)
         case (Operator() as operator, Mapping() as fields):
             yield _given(operator, fields)
         case (Operator() as operator, problem) if isinstance(problem, operator.problem_type):

@@ -1,0 +1,32 @@
+"""tuner bench"""
+
+from tuner.cli.options import AsJson, DeviceName, Dims, Dtypes, OperatorFiles, TableToRead, Workloads
+
+
+def bench(
+    sources: Workloads,
+    table: TableToRead = None,
+    dtypes: Dtypes = None,
+    dims: Dims = None,
+    device: DeviceName = None,
+    operators: OperatorFiles = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check and time the default against the table's choice."""
+    from tuner.cli.inputs import first_choice, open_device, read_tasks
+    from tuner.cli.summary import judged, print_comparisons
+    from tuner.device import describe
+    from tuner.search import compare
+
+    tasks = read_tasks(sources, dtypes, dims, operators)
+    target = describe(open_device(device, as_json))
+    choices = {task: first_choice(task, target, table) for task in tasks}
+    rivals = {task: (task.operator.default(task.problem, target), choices[task].config) for task in tasks}
+    comparisons = compare(tasks, lambda task, _: rivals[task], device=device)
+    results, statuses = zip(*(judged(each, *rivals[each.task]) for each in comparisons), strict=True)
+    notes = [{"source": choices[t].source, "status": s} for t, s in zip(tasks, statuses, strict=True)]
+    print_comparisons(results, notes, as_json)
+    if failed := sum(status not in ("ok", "skipped") for status in statuses):
+        raise ValueError(f"{failed} of {len(tasks)} choices failed")
+    if "ok" not in statuses:
+        raise ValueError("no problem could be timed")
