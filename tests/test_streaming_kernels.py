@@ -1,4 +1,4 @@
-"""The walk that elementwise operators, matrix addition and embedding lookup share, over layouts and configurations."""
+"""The walk that the streaming operators share, over layouts and configurations."""
 
 import numpy as np
 import pyopencl as cl
@@ -49,7 +49,9 @@ def some_config(rng, device):
 
 def check_subtract(queue, rng, dtype, lhs, rhs, layouts, config):
     shapes = lhs, rhs, np.broadcast_shapes(lhs, rhs)
-    x, y, out = (Backed(queue, rng, s, dtype, layout) for s, layout in zip(shapes, layouts.split(), strict=True))
+    x, y, out = (
+        Backed(queue, rng, s, dtype, layout) for s, layout in zip(shapes, layouts.split(), strict=True)
+    )
     tuner.Subtract(x.device, y.device, out=out.device, config=config)(x.device, y.device, out=out.device)
     out.host[...] = x.host - y.host
     out.assert_same()
@@ -97,6 +99,8 @@ def test_every_small_size_keeps_its_guard_bytes(queue):
 def test_in_place_and_matrix_addition(queue, layout):
     rng = np.random.default_rng(1)
     dst, src = (Backed(queue, rng, (7, 45), "float16", layout) for _ in range(2))
+    tuner.MatrixAdd(dst.device, src.device, 0.3)
+    dst.assert_same()  # configuring touches no data
     assert tuner.matrix_add(dst.device, src.device, 0.3) is dst.device
     dst.host[...] = dst.host.astype(np.float32) + np.float32(0.3) * src.host.astype(np.float32)
     dst.assert_same()
@@ -154,4 +158,6 @@ def test_more_than_2_to_the_31_elements(queue, device):
     for start in (0, 2**26, rows - 3):
         np.testing.assert_array_equal(big[start : start + 3].get(), np.tile(row + 7, (3, 1)))
     tuner.add(big[-1], 100, out=big[-1])
-    np.testing.assert_array_equal(tuner.embedding_lookup(big, np.array([rows - 1, 0])).get(), [row + 107, row + 7])
+    np.testing.assert_array_equal(
+        tuner.embedding_lookup(big, np.array([rows - 1, 0])).get(), [row + 107, row + 7]
+    )

@@ -46,7 +46,8 @@ INLINE values_t decode(words_t words, int lane, const decoding_t decoding) {
 }
 
 INLINE words_t encode(values_t real, const encoding_t encoding) {
-    const values_t x = fmin(fmax(real * encoding.prescale, encoding.lowest), encoding.highest);
+    const values_t lowest = encoding.lowest, highest = encoding.highest;
+    const values_t x = fmin(fmax(real * encoding.prescale, lowest), highest);
     // One correction rounds the quotient correctly (Brisebarre, Muller and Raina, 2004).
     const values_t guess = x * encoding.reciprocal;
     const values_t excess = fma(guess, (values_t)-encoding.divisor, x);

@@ -1,0 +1,155 @@
+import pickle
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pyopencl.array as cla
+import pytest
+
+import tuner
+from tuner.operators.loading import load_operators
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "softmax.py"
+SOURCE = """
+__kernel void decay(__global float *state, __global float *before, int count, float rate) {
+    const int i = get_global_id(0);
+    if (i < count) { before[i] = state[i]; state[i] = state[i] * rate + BUMP; }
+}"""
+
+
+@dataclass(frozen=True)
+class State:
+    count_of_cells: int
+    rate: float = tuner.detail(0.5)
+
+
+class Decay(tuner.Operator):
+    name = "decay"
+    problem_type = State
+    families = (tuner.Family("flat", SOURCE, {"group": [4, 8]}, options=["-DBUMP=1"], run_time=["group"]),)
+
+    def tensors(self, problem):
+        shape = (problem.count_of_cells,)
+        return {"state": tuner.Tensor(shape, "f32", "inout"), "before": tuner.Tensor(shape, "f32", "out")}
+
+    def valid(self, problem, config, device):
+        return config.group <= problem.count_of_cells
+
+    def plan(self, problem, config, device):
+        arguments = ["state", "before", np.int32(problem.count_of_cells), np.float32(problem.rate)]
+        program = self.family(config).program(config)
+        return tuner.Plan(
+            [tuner.Launch(program, "decay", arguments, (problem.count_of_cells,), (config.group,))]
+        )
+
+    def reference(self, problem, inputs):
+        return {"state": inputs["state"] * problem.rate + 1, "before": inputs["state"]}
+
+
+def test_several_and_in_place_outputs(queue):
+    decay, state = tuner.configure(Decay, count_of_cells=5, rate=2), np.arange(5, dtype=np.float32)
+    updated, before = decay(state)
+    assert updated is state
+    assert (state.tolist(), before.tolist()) == ([1, 3, 5, 7, 9], [0, 1, 2, 3, 4])
+    resident, before = cla.to_device(queue, state), cla.to_device(queue, before)
+    decay(before=before, state=resident)
+    assert (resident.get().tolist(), before.get().tolist()) == ([3, 7, 11, 15, 19], [1, 3, 5, 7, 9])
+
+
+def test_bad_calls_are_refused(queue):
+    decay, roomy = tuner.configure(Decay, count_of_cells=5), cla.to_device(queue, np.ones(10, np.float32))
+    for arguments, named, error, message in [
+        ([roomy[::2]], {}, ValueError, "state is a view with strides"),
+        ([roomy[5:]], {}, ValueError, "state is a view with an offset"),
+        ([roomy], {}, ValueError, r"state has shape \(10,\)"),
+        ([roomy[:5], roomy[:5]], {}, ValueError, "overlaps"),
+        ([], {}, TypeError, "state is missing"),
+        ([roomy[:5]], {"state": roomy[:5]}, TypeError, "'state' is unknown or given twice"),
+        ([None] * 3, {}, TypeError, "3 are given"),
+    ]:
+        with pytest.raises(error, match=message):
+            decay(*arguments, **named)
+    assert (roomy.get() == 1).all()
+
+
+def test_looking_up_parameters_alone():
+    choice = tuner.choose(Decay, count_of_cells=5)
+    assert (choice.config.parameters, choice.source) == ({"group": 4}, "default")
+    with pytest.raises(ValueError, match="no configuration of decay is valid"):
+        tuner.choose(Decay, count_of_cells=3)
+    with pytest.raises(ValueError, match="no field 'cells'"):
+        tuner.choose(Decay, cells=3)
+
+
+@pytest.mark.kernels
+@pytest.mark.oclgrind
+def test_the_example_is_a_softmax():
+    [operator] = load_operators(EXAMPLE)
+    x = np.random.default_rng(0).standard_normal((3, 37), np.float32) + np.float32(500)
+    powers = np.exp(x.astype(np.float64))
+    y = tuner.configure(operator, rows=3, columns=37)(x)
+    np.testing.assert_allclose(y, powers / powers.sum(axis=1, keepdims=True), rtol=1e-5)
+
+
+def test_the_example_tunes_from_a_script_without_a_main_guard(home, tmp_path):
+    script = tmp_path / "script.py"
+    source = EXAMPLE.read_text(encoding="utf-8")
+    script.write_text(source.replace('__name__ == "__main__"', "True"), encoding="utf-8")
+    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120, check=False)
+    assert ran.stdout.count("exact choice: by_row") == 1, ran.stderr
+    assert "sums to 1.0000" in ran.stdout
+    assert tuner.choose(*load_operators(EXAMPLE), rows=256, columns=1000).source == "exact"
+
+
+def edited_example(tmp_path, old, new):
+    source = EXAMPLE.read_text(encoding="utf-8")
+    assert old in source
+    (tmp_path / "mine.py").write_text(source.replace(old, new), encoding="utf-8-sig", newline="\r\n")
+    return tmp_path / "mine.py"
+
+
+def test_a_loaded_operator_travels_without_its_file(tmp_path):
+    path = edited_example(
+        tmp_path, "from dataclasses", "from __future__ import annotations\nfrom dataclasses"
+    )
+    [operator] = load_operators(path)
+    path.unlink()
+    copy = pickle.loads(cloudpickle.dumps(operator))
+    assert copy.tensors(copy.problem(rows="2", columns="3"))["y"].shape == (2, 3)
+
+
+def test_an_instance_stands_for_its_class(tmp_path):
+    path = edited_example(
+        tmp_path, "if __name__", "MINE = ALIAS = Softmax()\nMINE.name = 'mine'\nif __name__"
+    )
+    assert [operator.name for operator in load_operators(path)] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import tuner", "import tuner)", r"unmatched '\)'.*line \d+"),
+        ("import tuner", "import tunr", r"line \d+: ModuleNotFoundError"),
+        ("import tuner", "raise SystemExit", r"line \d+: SystemExit"),
+        ("(tuner.Operator)", "", "defines no operator"),
+        ('name = "softmax"', 'name = "add"', "which a built-in operator has"),
+        ('name = "softmax"', "", "Softmax.name is None"),
+        ("def reference", "def referee", "Softmax must define reference"),
+        ("(frozen=True)", "", r"must be a @dataclass\(frozen=True\)"),
+        ("    rows: int", "    count: int", "'count', but that name is reserved"),
+        ("    rows: int", "    rows: list", "Rows.rows is"),
+        ("]}),)", "]}))", "families must be a list"),
+        ("if __name__", "A, B = Softmax(), Softmax()\nif __name__", "two operators are named 'softmax'"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_fault(tmp_path, old, new, message):
+    with pytest.raises(ValueError, match=f"mine.py.*{message}"):
+        load_operators(edited_example(tmp_path, old, new))
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(ValueError, match=r"absent\.py cannot be read"):
+        load_operators(tmp_path / "absent.py")
