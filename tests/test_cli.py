@@ -31,7 +31,9 @@ def rivals(device):
 
 @pytest.fixture
 def results(device, rivals, tmp_path):
-    store_race(tmp_path / "results.db", device.identity, MATMUL, PROBLEM, dict(zip(rivals, (9, 3), strict=True)))
+    store_race(
+        tmp_path / "results.db", device.identity, MATMUL, PROBLEM, dict(zip(rivals, (9, 3), strict=True))
+    )
     return tmp_path / "results.db"
 
 
@@ -59,7 +61,16 @@ def test_devices_marks_the_one_in_use(device):
 
 def test_workload_as_json():
     first, second = rows_of("workload", f"{SHAPE},adj_rhs=1,count=3", "--dtype", "f32,f16")
-    expected = {"operator": "matmul", "batch": 1, "m": 24, "n": 40, "k": 56, "adj_lhs": 0, "adj_rhs": 1, "count": 3}
+    expected = {
+        "operator": "matmul",
+        "batch": 1,
+        "m": 24,
+        "n": 40,
+        "k": 56,
+        "adj_lhs": 0,
+        "adj_rhs": 1,
+        "count": 3,
+    }
     assert first.items() >= {**expected, "dtype": "f32"}.items()
     assert second["dtype"] == "f16"
 
@@ -121,7 +132,9 @@ def test_explain_says_what_from_where_and_why(results, rivals, device, tmp_path)
 
 def test_compile_needs_a_folder_or_a_choice_for_two_devices(tmp_path):
     for device in (DESKTOP_GPU, PHONE_GPU):
-        store_race(tmp_path / "two.db", device.identity, MATMUL, PROBLEM, {MATMUL.default(PROBLEM, device): 5})
+        store_race(
+            tmp_path / "two.db", device.identity, MATMUL, PROBLEM, {MATMUL.default(PROBLEM, device): 5}
+        )
     assert "name a folder" in invoke("compile", "two.db", "--table", "one.json", status=1).stderr
     invoke("compile", "two.db", "--table", "one.json", "--device", "phone")
     assert read_table("one.json").device == PHONE_GPU.identity
@@ -138,7 +151,9 @@ def test_results_go_to_csv_and_to_optuna(results, tmp_path):
     assert "would be lost" in invoke("results", results, "--csv", results, status=1).stderr
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("1.5M", 90), ("1h 30m", 5400), ("20", 20), (0.5, 0.5)])
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("1.5M", 90), ("1h 30m", 5400), ("20", 20), (0.5, 0.5)]
+)
 def test_budgets(text, seconds):
     assert seconds_in(text) == seconds
 
@@ -150,4 +165,10 @@ def test_bad_budgets(text):
 
 
 def test_durations():
-    assert [*map(duration, (0.1234, 999.6, 12345, 2.5e9, None))] == ["0.123 us", "1 ms", "12.3 ms", "2,500 s", "-"]
+    assert [*map(duration, (0.1234, 999.6, 12345, 2.5e9, None))] == [
+        "0.123 us",
+        "1 ms",
+        "12.3 ms",
+        "2,500 s",
+        "-",
+    ]

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 from commands import invoke, store_race
 
 import tuner
-from tuner.device import programs
+from tuner.device import discovery, programs
 from tuner.operators.matmul import MATMUL
 
 EDITED = """
@@ -46,12 +47,16 @@ def run_plan(tmp_path_factory, device):
     program = tmp_path_factory.mktemp("c") / "run_plan"
     source = Path(__file__).parents[1] / "examples" / "run_plan.c"
     subprocess.run(["cc", "-Wall", "-Werror", source, "-o", program, "-lOpenCL"], check=True)
+    environment = dict(os.environ)
+    if device.is_cpu and "Intel" in device.identity.platform and (library := discovery.intel_cpu_runtime()):
+        environment["OCL_ICD_VENDORS"] = library  # the system's loader does not know of it
 
     def run(folder, **tensors):
         [listed] = json.loads((folder / "plans.json").read_text())
         for name, array in tensors.items():
             array.tofile(folder / f"{name}.bin")
-        subprocess.run([program, listed["plan"], device.identity.name], cwd=folder, check=True)
+        command = [program, listed["plan"], device.identity.name]
+        subprocess.run(command, cwd=folder, env=environment, check=True)
         return listed, (folder / listed["plan"]).read_text()
 
     return run
