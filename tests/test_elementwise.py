@@ -19,6 +19,7 @@ FORMULAS = {
     "minimum": np.minimum,
     "squared_difference": lambda x, y: (x - y) * (x - y),
 }
+TRANSCENDENTAL = ("soft_relu", "elu", "logistic", "tanh", "gelu", "gelu_tanh")
 SPECIAL = [0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1.001, 7.25, 300, -1001, 6e4, np.inf, -np.inf, np.nan]
 
 
@@ -26,6 +27,11 @@ SPECIAL = [0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1.001, 7.25, 300, -1001, 6
 def quiet_overflow():
     with np.errstate(all="ignore"):
         yield
+
+
+def on_every_runtime(cases, chosen):
+    """Builds take most of the time, so only the `chosen` cases are repeated."""
+    return [pytest.param(case, marks=[kernels] * chosen(case), id=str(case)) for case in cases]
 
 
 def pairs(dtype):
@@ -46,17 +52,19 @@ def assert_equal(found, right):
     np.testing.assert_array_equal(found.astype(np.float64), right.astype(np.float64))
 
 
-@kernels
+EXACT = [
+    *zip(FORMULAS, ["f32", "bf16", "f16", "f16", "f32", "bf16"], strict=True),
+    *zip(FORMULAS, ["u8", "u32", "s32", "s16", "u32", "s16"], strict=True),
+    ("maximum", "u8"),
+    ("minimum", "s32"),
+]
+
+
 @pytest.mark.parametrize(
-    ("name", "dtype"),
-    [
-        *zip(FORMULAS, ["f32", "bf16", "f16", "f16", "f32", "bf16"], strict=True),
-        *zip(FORMULAS, ["u8", "u32", "s32", "s16", "u32", "s16"], strict=True),
-        ("maximum", "u8"),
-        ("minimum", "s32"),
-    ],
+    "case", on_every_runtime(EXACT, lambda case: case[0] in ("maximum", "squared_difference"))
 )
-def test_exact_operations_match_numpy(name, dtype):
+def test_exact_operations_match_numpy(case):
+    name, dtype = case
     x, y = pairs(dtype)
     wide = np.float32 if dtype in dtypes.FLOATS else x.dtype
     assert_equal(getattr(tuner, name)(x, y), FORMULAS[name](x.astype(wide), y.astype(wide)).astype(x.dtype))
@@ -150,8 +158,7 @@ def test_numbers_that_compare_equal_or_unequal_to_themselves():
         halve(one, 3)
 
 
-@kernels
-@pytest.mark.parametrize("name", activations.NAMES)
+@pytest.mark.parametrize("name", on_every_runtime(activations.NAMES, lambda name: name in TRANSCENDENTAL))
 def test_activations_at_extreme_values(name):
     sizes = np.array([0, 1e-6, 0.3, 1, 2.9, 5, 13.24, 87, 100, 1e4, 1e18, 3e38], np.float32)
     x = np.concatenate([sizes, -sizes, [np.nan]], dtype=np.float32)

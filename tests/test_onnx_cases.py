@@ -10,7 +10,6 @@ from onnx.backend.test.case import node
 
 import tuner
 
-pytestmark = pytest.mark.kernels
 BINARY = {
     "Add": "add",
     "Sub": "subtract",

@@ -8,7 +8,12 @@ import pytest
 import tuner
 from tuner.operators.checks import random_array
 
-pytestmark = pytest.mark.kernels
+kernels = pytest.mark.kernels
+
+
+def seeds(count):
+    """Builds take most of the time, so only the first third are repeated on every runtime."""
+    return [pytest.param(seed, marks=[kernels] * (seed < count // 3)) for seed in range(count)]
 
 
 class Backed:
@@ -57,6 +62,7 @@ def check_subtract(queue, rng, dtype, lhs, rhs, layouts, config):
     out.assert_same()
 
 
+@kernels
 @pytest.mark.oclgrind
 @pytest.mark.parametrize(
     ("dtype", "lhs", "rhs", "layouts"),
@@ -79,7 +85,7 @@ def test_each_way_of_access(queue, dtype, lhs, rhs, layouts):
 LAYOUTS = ["dense", "dense", "dense", "offset", "padded", "ragged", "stepped", "reversed", "transposed"]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_random_broadcasts_layouts_and_configurations(queue, device, seed):
     rng = np.random.default_rng(seed)
     shape = (*rng.integers(2, 6, rng.integers(1, 4)), rng.choice([2, 7, 64, 65, 128, 197, 531]))
@@ -94,6 +100,7 @@ def test_every_small_size_keeps_its_guard_bytes(queue):
         check_subtract(queue, rng, "uint8", (size,), (size,), "dense dense padded", None)
 
 
+@kernels
 @pytest.mark.oclgrind
 @pytest.mark.parametrize("layout", ["dense", "ragged"])
 def test_in_place_and_matrix_addition(queue, layout):
@@ -124,6 +131,7 @@ def check_lookup(queue, rng, dtype, shape, lookups, layouts, config, index_dtype
     out.assert_same()
 
 
+@kernels
 @pytest.mark.oclgrind
 @pytest.mark.parametrize(
     ("dtype", "shape", "layouts", "index_dtype"),
@@ -139,7 +147,7 @@ def test_lookup_never_reads_outside_the_table(queue, dtype, shape, layouts, inde
     check_lookup(queue, np.random.default_rng(0), dtype, shape, (3, 7), layouts, config, index_dtype)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_random_lookups(queue, device, seed):
     rng = np.random.default_rng(seed)
     shape = (*map(int, rng.integers(2, 6, rng.integers(1, 4))), int(rng.choice([3, 64, 65, 197])))
@@ -147,6 +155,7 @@ def test_random_lookups(queue, device, seed):
     check_lookup(queue, rng, dtype, shape, (11,), layouts, some_config(rng, device), "int32")
 
 
+@kernels
 def test_more_than_2_to_the_31_elements(queue, device):
     rows, columns = 2**27 + 1, 16
     if device.max_buffer_bytes < rows * columns:

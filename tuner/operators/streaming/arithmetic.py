@@ -42,13 +42,17 @@ OPERATIONS = (
 )
 
 
+def _scale(quantization: Quantization) -> HostArray:
+    return np.asarray(quantization.scale, np.float32)
+
+
 def dequantize(stored: HostArray, quantization: Quantization) -> HostArray:
-    return np.asarray((stored.astype(np.float32) - quantization.zero_point) * np.float32(quantization.scale))
+    return (stored.astype(np.float32) - quantization.zero_point) * _scale(quantization)
 
 
 def quantize(real: HostArray, quantization: Quantization, activation: Activation, dtype: Any) -> HostArray:
     low, high = activation.clamp(quantization, dtype)
-    steps = real / np.float32(quantization.scale) + np.float32(quantization.zero_point)
+    steps = real / _scale(quantization) + np.float32(quantization.zero_point)
     return np.asarray(np.fmin(np.fmax(np.rint(steps), low), high)).astype(dtype)
 
 
@@ -62,7 +66,7 @@ def encoding(quantization: Quantization | None, activation: Activation, dtype: n
     if quantization is None:
         with np.errstate(over="ignore"):
             return np.array([activation.a, activation.b, 0, 0, 0, 0, 0, 0], np.float32)
-    scale, zero_point = float(np.float32(quantization.scale)), quantization.zero_point
+    scale, zero_point = float(_scale(quantization)), quantization.zero_point
     # A power of two changes no rounding. This one keeps the division clear of overflow and underflow.
     prescale = 2.0 ** min(max(-math.frexp(scale)[1], -100), 100)
     divisor = np.float32(scale * prescale)
