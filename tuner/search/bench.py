@@ -183,7 +183,7 @@ class Bench:
     def _ladder(
         self, operator: Operator[Any], problem: Any, candidate: _Candidate, best_us: float | None
     ) -> list[tuple[float, Plan]]:
-        """Plans that need no other build and fit in the problem's buffers, with how much less work each is."""
+        """Plans that need no other build and no larger buffers, each with how much less work it is."""
         if best_us and best_us <= _SAFE_BEST_US:
             return []
         whole, room = operator.work(problem).operations, operator.tensors(problem)

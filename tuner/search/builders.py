@@ -1,4 +1,4 @@
-"""Processes that compile programs and list candidates. A compiler that aborts or hangs costs only that build."""
+"""Processes that build programs and list candidates. A compiler that aborts or hangs costs one build."""
 
 import os
 import time
@@ -37,6 +37,7 @@ class Candidates(NamedTuple):
     task: int
     configs: Sequence[Config]
     features: NDArray[np.float32]
+    programs: Sequence[frozenset[Program]]  # of each, or of none where the scheduler has time to plan them
 
 
 class Finished(NamedTuple):
@@ -144,4 +145,8 @@ def _survey(survey: Survey, device: Device) -> Candidates:
     )
     configs = list(dict.fromkeys([*listed, *survey.extras]))
     features = np.array([operator.features(problem, config, device) for config in configs], np.float32)
-    return Candidates(survey.task, configs, features)
+    programs = (
+        [] if device.is_cpu else [operator.plan(problem, config, device).programs for config in configs]
+    )
+    shared = {needs: needs for needs in programs}  # so that each is pickled once
+    return Candidates(survey.task, configs, features, [shared[needs] for needs in programs])

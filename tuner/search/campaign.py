@@ -81,7 +81,7 @@ class Campaign:
         self.crew = Crew(stations, contests)
 
     def steps(self) -> Iterator[bool]:
-        """Yields whenever the stations should be polled: true if it has more to do without waiting for them."""
+        """Yields whenever the stations should be polled: true if it has more to do without their news."""
         crew, clock, finals = self.crew, self._clock, Finals(self.crew)
         yield from self._search(finals)
         self._phase = "confirming"
@@ -129,9 +129,7 @@ class Campaign:
             for contests in grouped(open_, lambda contest: contest.operator.name).values():
                 for prior in priors(contests, self._store):
                     search.add_prior(*prior)
-        has_vetted = (
-            self._device.is_cpu
-        )  # where builds cannot go on beside the search, starting early gains nothing
+        has_vetted = self._device.is_cpu  # there, builds cannot go on beside the search
         while crew.stations and clock.interrupted_at is None and not scheduler.is_exhausted:
             reserve = min(finals.seconds_needed(), _MOST_FOR_FINALS * clock.budget)
             if (left := clock.budget - reserve - clock.elapsed) <= 0 and (crew.statuses or clock.is_over):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -60,7 +60,8 @@ class Probes:
         self.scan.set_scalar_arg_dtypes([None, long, long, long, long, uint, uint, uint, None, uint])
         self.gather.set_scalar_arg_dtypes([None, uint, None, long, None, long])
         limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        self.group = min(256, *(k.get_work_group_info(limit, queue.device) for k in (self.scan, self.gather)))
+        limits: list[Any] = [k.get_work_group_info(limit, queue.device) for k in (self.scan, self.gather)]
+        self.group: int = min(256, *limits)
 
 
 class _Guarded:
@@ -120,7 +121,7 @@ class Checker:
         self._intact = self._run(lambda: None, _POISON)
 
     def verify(self, launch: Callable[[], object]) -> None:
-        """Raises a Fault unless `launch`, which enqueues the candidate on `buffers`, does just what it should."""
+        """Raises a Fault unless `launch`, which runs the candidate on `buffers`, does what it should."""
         scans = self._run(launch, _POISON)
         if self._damage(scans):
             self.load(self.check)  # an earlier kernel may have done it

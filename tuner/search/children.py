@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import psutil
 from loky.backend.context import get_context
 
-Receive, Send = Callable[[], Any], Callable[[Any], None]
+Receive = Callable[[], Any]
+Send = Callable[[Any], None]
 
 # Idle BLAS threads spin, which would disturb timing on a CPU. The children are parallel enough as it is.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}

@@ -33,7 +33,7 @@ def compare(
     *,
     device: str | None = None,
 ) -> list[Comparison]:
-    """Each task's configurations pass all its checks, and are then timed in turns, in a process of their own."""
+    """Gives each task's configurations all its checks, then times them in turns, in another process."""
     with closing(LocalStation(select_device(device), pickled_subjects(tasks), None, _PATIENCE_S)) as station:
         contests = [Contest(index, task, station.device, set()) for index, task in enumerate(tasks)]
         wanted = {

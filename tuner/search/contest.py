@@ -29,7 +29,7 @@ class Contest:
         self.incumbent: Config | None = None  # what the tables choose now
         self.default: Config | None = None
         self.skipped = too_large(self.operator, self.problem, device) or ""
-        self._programs: dict[Config, frozenset[Program]] = {}
+        self.planned: dict[Config, frozenset[Program]] = {}
         if not self.skipped:
             try:
                 self.default = self.operator.default(self.problem, device)
@@ -37,9 +37,9 @@ class Contest:
                 self.skipped = str(error)
 
     def programs(self, config: Config) -> frozenset[Program]:
-        if config not in self._programs:
-            self._programs[config] = self.operator.plan(self.problem, config, self.device).programs
-        return self._programs[config]
+        if config not in self.planned:
+            self.planned[config] = self.operator.plan(self.problem, config, self.device).programs
+        return self.planned[config]
 
     def trial(
         self, device: Identity, config: Config, stage: Stage, drift: float = 1.0, turn: int = 0

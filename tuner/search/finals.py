@@ -59,7 +59,10 @@ class Finals:
             c for c in contest.leaders() if contest.operator.admits(contest.problem, c, contest.device)
         )
         leaders = [config for _, config in zip(range(self._leaders), admitted, strict=False)]
-        close = [c for c in leaders if contest.times[c] <= self._within * contest.times[leaders[0]]]
+        # Measured from the middle one, since the first may have had a lucky sample.
+        close = [
+            c for c in leaders if contest.times[c] <= self._within * contest.times[leaders[len(leaders) // 2]]
+        ]
         rivals = [c for c in (contest.default, contest.incumbent) if c and contest.is_usable(c)]
         if not (finalists := list(dict.fromkeys([*close, *rivals]))):
             return False

@@ -62,7 +62,7 @@ def rotation_sets(nbytes: int, device: Device) -> int:
 
 
 class Fixture:
-    """`checker` holds the first of `checks`. `sets` are copies of realistic data, each a buffer per tensor."""
+    """`checker` holds the first of `checks`. Each of `sets` is realistic data, a buffer per tensor."""
 
     def __init__(self, probes: Probes, tensors: Mapping[str, Tensor], data: _HostData, copies: int) -> None:
         self.names, self.checks = list(tensors), data.checks
@@ -128,7 +128,7 @@ class Fixtures:
         return fixture
 
     def _needs(self, tensors: Mapping[str, Tensor]) -> tuple[int, float]:
-        """The copies to time on, and the share of the room taken. With no copies, the check's data is timed."""
+        """The copies to time on, and the share of the room taken. With none, the check's data is timed."""
         nbytes = _nbytes(tensors)
         copies = rotation_sets(nbytes, self._device) if 2 * nbytes <= self._device_room else 0
         on_device = (1 + copies) * nbytes

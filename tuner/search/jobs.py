@@ -73,7 +73,7 @@ class Station(Protocol):
     def survey(self, survey: Survey) -> None: ...
 
     def submit(self, job: Job, programs: Sequence[frozenset[Program]]) -> None:
-        """Runs the job once each trial's programs are built. It ends in a Done, unless the station is lost."""
+        """Runs the job once each trial's programs are built. It ends in a Done, or else in a Lost."""
 
     def cancel(self) -> None:
         """Ends the jobs that have not reached the device, with no trials."""

@@ -44,7 +44,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class DeviceReport:
-    """`seconds` add up over processes. Building, listing and sampling go on beside the worker's activities."""
+    """`seconds` add up over processes. Building, listing and sampling go on beside the rest."""
 
     device: Identity
     tasks: Sequence[TaskResult]

@@ -26,7 +26,7 @@ _REFERENCE_S = 0.5
 
 @dataclass(eq=False)
 class _Share:
-    """A task's claim on builds and on the device. Each clock runs as it is served, and the earliest goes next."""
+    """A task's claim on builds and on the device. A clock runs as it is served; the earliest is next."""
 
     contest: Contest
     weight: float = 1.0
@@ -63,7 +63,7 @@ class Scheduler:
         until = time.monotonic() + _FEEDING_S
         self._review()
         while time.monotonic() < until:
-            if not any([self._feed(station) for station in self._crew.stations]) and not self._admit():  # noqa: C419
+            if not self._admit() + sum(map(self._feed, self._crew.stations)):
                 return False
         return True
 
@@ -94,6 +94,7 @@ class Scheduler:
         listed: Candidates = self._crew.surveyed.popleft()
         contest = self._crew.contests[listed.task]
         if self._listing.pop(contest, None):
+            contest.planned.update(zip(listed.configs, listed.programs, strict=False))
             seeds = [contest.default, contest.incumbent if self._use_prior else None]
             space = Space(
                 contest.operator.name, contest.key, listed.configs, listed.features, [*filter(None, seeds)]
@@ -130,7 +131,7 @@ class Scheduler:
 
     def _propose_any(self, station: Station) -> bool:
         for share in sorted(self._shares, key=lambda share: share.build_clock):
-            if share.build_clock and (self._unlisted or self._crew.surveyed):
+            if share.build_clock and self._unlisted:
                 break
             seconds = max(share.contest.trial_seconds, station.build_seconds / station.builders)
             if share.pending < _MOST_PENDING + station.builders * len(self._crew.stations):
@@ -175,7 +176,7 @@ class Scheduler:
         self._crew.order(station, contest, [config], Stage.SEARCH, tell)
 
     def _refer(self, station: Station) -> bool:
-        """Now and then, times the first configuration that a task had timed, to see if the device has drifted."""
+        """Now and then, times a task's first configuration again, to see if the device has drifted."""
         if time.monotonic() < self._reference_at[station] or not self._crew.orders:
             return False
         anchors = [

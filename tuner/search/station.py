@@ -1,7 +1,7 @@
 """A device of this machine, with its builders and its worker."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -17,17 +17,24 @@ from tuner.search.worker import Journal, Worker
 class LocalStation:
     """`subjects` are the tasks' operators and problems, pickled. Nothing happens between calls of `poll`."""
 
-    def __init__(self, handle: cl.Device, subjects: bytes, journal: Journal | None, patience: float) -> None:
+    def __init__(
+        self,
+        handle: cl.Device,
+        subjects: bytes,
+        journal: Journal | None,
+        patience: float,
+        neighbours: int = 1,
+    ) -> None:
         self.device = describe(handle)
         self.built: set[Program] = set()
-        self.builders, self.build_seconds = builder_count(self.device), 0.5
+        self.builders, self.build_seconds = max(1, builder_count(self.device) // neighbours), 0.5
         self._folder = tempfile.TemporaryDirectory(prefix="opencl-tuner-", ignore_cleanup_errors=True)
         place, folder = f"#{find_devices().index(handle)}", Path(self._folder.name)
         self._worker = Worker(place, folder, subjects, journal, patience)
         self._builders = Builders(place, self.builders, folder)
         self.stopwatch = self._worker.stopwatch
         self._ordered: set[Program] = set()
-        self._logs: dict[Program, str] = {}
+        self.logs: dict[Program, str] = {}  # of the programs that failed to build
         self.unbuilt: dict[int, tuple[Job, Sequence[frozenset[Program]]]] = {}
         self._ready: list[Job] = []
         self._events: list[Event] = []
@@ -44,14 +51,17 @@ class LocalStation:
     def survey(self, survey: Survey) -> None:
         self._builders.waiting.append(survey)
 
+    def build(self, programs: Collection[Program]) -> None:
+        self._builders.waiting.extend(program for program in programs if program not in self._ordered)
+        self._ordered.update(programs)
+
     def submit(self, job: Job, programs: Sequence[frozenset[Program]]) -> None:
-        missing = {p for needs in programs for p in needs if p not in self.built and p not in self._logs}
+        missing = {p for needs in programs for p in needs if p not in self.built and p not in self.logs}
         if missing:
-            self._builders.waiting.extend(missing - self._ordered)
-            self._ordered |= missing
+            self.build(missing)
             self.unbuilt[job.number] = job, programs
             return
-        logs = {i: self._logs[p] for i, needs in enumerate(programs) for p in needs if p in self._logs}
+        logs = {i: self.logs[p] for i, needs in enumerate(programs) for p in needs if p in self.logs}
         job = replace(job, unbuilt=logs) if logs else job
         if self.device.is_cpu:
             self._ready.append(job)
@@ -60,9 +70,12 @@ class LocalStation:
 
     def cancel(self) -> None:
         self._events += [Done(number, []) for number in (*self.unbuilt, *(job.number for job in self._ready))]
+        self._ready, self.unbuilt = [], {}
+        self.cancel_builds()
+
+    def cancel_builds(self) -> None:
         self._ordered -= {order for order in self._builders.waiting if isinstance(order, Program)}
         self._builders.waiting.clear()
-        self._ready, self.unbuilt = [], {}
 
     def poll(self, timeout: float) -> list[Event]:
         self._dispatch()
@@ -76,7 +89,7 @@ class LocalStation:
                     candidates or Refused(order.task, f"its candidates could not be listed: {error}")
                 )
             elif error:
-                self._logs[order] = error
+                self.logs[order] = error
             else:
                 self.built.add(order)
                 self.build_seconds += (seconds - self.build_seconds) / min(len(self.built), 10)

@@ -8,9 +8,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tuner.compiler import table_path
 from tuner.compiler.grouping import grouped
 from tuner.device import select_device
 from tuner.search.campaign import Campaign, Clock, Settings
+from tuner.search.cluster import cluster_stations
 from tuner.search.jobs import Station, pickled_subjects
 from tuner.search.reports import Progress, Report
 from tuner.search.station import LocalStation
@@ -59,8 +61,9 @@ def tune(
                         stack.enter_context(closing(LocalStation(handle, subjects, journal, patience)))
                     ]
                 else:
-                    raise NotImplementedError
-                for identical in grouped(stations, lambda station: station.device.identity.key).values():
+                    cluster = cluster_stations(str(scheduler), device, subjects, patience, store, journal.run)
+                    stations = stack.enter_context(cluster)
+                for identical in _by_kind(stations, table):
                     campaigns.append(Campaign(identical, tasks, store, settings, clock))
                 _drive(campaigns, clock, on_progress)
         except ResultsError:
@@ -69,8 +72,9 @@ def tune(
                     campaign.conclude()
             raise
         reports = [campaign.conclude() for campaign in campaigns]
-    for campaign in campaigns if on_progress else ():
-        on_progress(campaign.progress())  # type: ignore[misc]
+    if on_progress:
+        for campaign in campaigns:
+            on_progress(campaign.progress())
     return Report(reports, journal.path, clock.elapsed, clock.interrupted_at is not None)
 
 
@@ -90,6 +94,15 @@ def _check_arguments(tasks: Sequence[Task], budget: float, settings: Settings) -
 def _merged(tasks: Sequence[Task]) -> list[Task]:
     alike = grouped(tasks, lambda task: (task.operator.name, task.problem)).values()
     return [replace(same[0], count=sum(task.count for task in same)) for same in alike]
+
+
+def _by_kind(stations: Sequence[Station], table: Path | None) -> list[list[Station]]:
+    kinds = list(grouped(stations, lambda station: station.device.identity.key).values())
+    devices = [identical[0].device.identity for identical in kinds]
+    if len({table_path(table, device) for device in devices}) < len(devices):
+        names = " and ".join(map(str, devices))
+        raise TableError(f"table {table} can hold one device, but the workers have {names}: name a folder")
+    return kinds
 
 
 def _drive(

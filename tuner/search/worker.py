@@ -53,6 +53,8 @@ class Worker:
         self.stopwatch = Stopwatch()
         self._arguments, self._subjects, self._patience = (place, folder, journal), subjects, patience
         self._store = Store(journal.path) if journal else None
+        self._launching: _Launching | None = None
+        self._started: dict[int, int | None] = {}  # the ids in the store, by place in the job
         self._blameless_deaths = 0
         self._start()
 
@@ -98,9 +100,7 @@ class Worker:
 
     def _start(self) -> None:
         self.child = Child(_serve, *self._arguments)
-        self._launching: _Launching | None = None
-        self._started: dict[int, int | None] = {}
-        self._is_fresh = True
+        self._launching, self._started, self._is_fresh = None, {}, True
         for message in (self._subjects, *self.jobs):
             self.child.send(message)
 
@@ -166,15 +166,18 @@ class _Recorder:
     def finish(self) -> list[Trial]:
         trials = {i: replace(self._job.trials[i], **result._asdict()) for i, result in self.results.items()}
         with self._stopwatch("storing"):
-            for index in sorted({*trials, *self._ids}) if self._store else ():
-                assert self._store
-                if (trial_id := self._ids.get(index)) is None:
-                    self._store.add(self._run, trials[index])
-                elif index in trials:
-                    self._store.update(trial_id, trials[index])
-                else:
-                    self._store.discard(trial_id)
+            if self._store:
+                self._write(self._store, trials)
         return [trials[index] for index in sorted(trials)]
+
+    def _write(self, store: Store, trials: dict[int, Trial]) -> None:
+        for index in sorted({*trials, *self._ids}):
+            if (trial_id := self._ids.get(index)) is None:
+                store.add(self._run, trials[index])
+            elif index in trials:
+                store.update(trial_id, trials[index])
+            else:
+                store.discard(trial_id)
 
 
 def _run(bench: Bench, subject: Subject, job: Job, recorder: _Recorder) -> str:

@@ -1,0 +1,107 @@
+"""The scheduler and the finals, on simulated devices."""
+
+import random
+import threading
+from dataclasses import replace
+
+import pytest
+from devices import DESKTOP_GPU
+from scaling import Scale
+from simulation import SimulatedStation, simulate
+
+from tuner.search import scheduler
+from tuner.search.turns import DeviceLock
+from tuner.store import Stage
+
+
+def searched(trials):
+    return [trial.config.group for trial in trials if trial.stage is Stage.SEARCH]
+
+
+def station(sample_us=lambda trial: 100 + trial.config.group, device=DESKTOP_GPU, **options):
+    return SimulatedStation(device, sample_us, **options)
+
+
+@pytest.mark.parametrize("strategy", ["model", "tpe", "random", "exhaustive"])
+def test_a_small_space_is_measured_once_and_a_changed_one_resumes(home, strategy):
+    _, trials = simulate(home, station(), [Scale(groups=range(1, 13)).task()], strategy=strategy)
+    assert sorted(searched(trials)) == list(range(1, 13))
+    report, trials = simulate(home, station(), [Scale(groups=range(5, 16)).task()], strategy=strategy)
+    assert sorted(searched(trials)) == list(range(1, 16))
+    assert report.tasks[0].best.group == 5
+
+
+@pytest.mark.parametrize("change", ["driver", "kernel"])
+def test_timings_of_another_driver_or_kernel_are_not_mixed_in(home, change):
+    simulate(home, station(lambda trial: 10 / trial.config.group), [Scale(groups=(1, 2, 3)).task()])
+    device, comment = DESKTOP_GPU, "constant int changed = 1;" * (change == "kernel")
+    if change == "driver":
+        device = replace(device, identity=replace(device.identity, driver="2"))
+    task = Scale(groups=(1, 2, 3), comment=comment).task()
+    report, trials = simulate(home, station(device=device), [task], strategy="model")
+    assert sorted(searched(trials)) == [1, 1, 2, 2, 3, 3]
+    assert report.tasks[0].best_us == 101
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("best", [1, 20])
+def test_noise_a_lucky_sample_and_a_zero_do_not_pick_the_winner(home, seed, best):
+    rng = random.Random(seed)
+
+    def sample_us(trial):
+        group = trial.config.group
+        if group == 9 or (group == 7 and trial.stage is Stage.SEARCH):
+            return 0 if group == 9 else 20
+        return (70 if group == best else 100) * rng.uniform(0.9, 1.1)
+
+    report, _ = simulate(home, station(sample_us), [Scale(groups=range(1, 31)).task()])
+    assert (report.tasks[0].best.group, report.tasks[0].confirmed) == (best, True)
+
+
+def test_early_trials_do_not_win_for_being_early(home, monkeypatch):
+    monkeypatch.setattr(scheduler, "_REFERENCE_S", 0)
+    slowed = []
+
+    def sample_us(trial):
+        slowed.extend([True] * (trial.config.group == 30))
+        return (85 if trial.config.group == 250 else 100) * (1.4 if slowed else 1)
+
+    report, trials = simulate(home, station(sample_us), [Scale(groups=range(1, 257)).task()])
+    assert report.tasks[0].best.group == 250
+    assert trials[-1].drift == pytest.approx(1.4)
+
+
+def test_tuning_again_keeps_the_tables_choice_unless_it_is_beaten(home):
+    def sample_us(trial):
+        return 50 if trial.config.group == 256 else 100
+
+    task = Scale(groups=range(1, 257)).task()
+    simulate(home, station(sample_us), [task])
+    (home / "results.db").unlink()
+    report, trials = simulate(home, station(sample_us, job_seconds=0.01), [task], 0.5, use_prior=False)
+    assert 256 not in searched(trials)
+    assert report.tasks[0].best.group == 256
+
+
+def test_time_follows_the_workload_but_no_task_starves(home):
+    operator = Scale(["right", "slow"], range(1, 1025))
+    tasks = [operator.task(4096, count=1000), operator.task(8192)]
+    report, _ = simulate(home, station(job_seconds=0.004), tasks, budget=3)
+    heavy, light = (result.trials for result in report.tasks)
+    assert heavy > light > heavy / 8
+
+
+def test_two_holders_of_a_device_take_turns(queue):
+    order = []
+
+    def second():
+        with DeviceLock(queue.device).turn():
+            order.append("second")
+
+    thread = threading.Thread(target=second)
+    with DeviceLock(queue.device).turn():
+        thread.start()
+        thread.join(0.1)
+        order.append("first")
+    thread.join()
+    assert order == ["first", "second"]
