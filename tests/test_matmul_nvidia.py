@@ -5,6 +5,7 @@ import zlib
 from dataclasses import replace
 
 import numpy as np
+import pyopencl.array as cla
 import pytest
 from devices import DESKTOP_GPU
 from matmul_cases import Case
@@ -12,6 +13,7 @@ from test_matmul_kernels import DTYPES, draw_case, pick
 
 import tuner
 from tuner import Config
+from tuner.operators import dtypes
 from tuner.operators.matmul import MATMUL
 
 HOPPER, AMPERE, TURING = (
@@ -19,11 +21,18 @@ HOPPER, AMPERE, TURING = (
     for sm in (90, 86, 75)
 )
 MMA = Config(
-    "mma", tile_m=64, tile_n=64, warps_m=2, warps_n=2, stage_bytes=64, stages=2, products=1, split_k=1
+    "mma",
+    tile_m=64,
+    tile_n=64,
+    warps_m=2,
+    warps_n=2,
+    teams=1,
+    stage_bytes=64,
+    stages=2,
+    products=1,
+    split_k=1,
 )
-WGMMA = Config("wgmma", **MMA.parameters, copy_engine=1).replace(
-    warps_m=4, warps_n=1, stage_bytes=128
-)
+WGMMA = Config("wgmma", **MMA.parameters, copy_engine=1).replace(warps_m=4, warps_n=1, stage_bytes=128)
 SHAPES = {
     False: [(130, 293, 797), (197, 35, 769), (1, 1, 771)],
     True: [(272, 400, 1040), (16, 16, 768), (132, 92, 772), (66, 130, 770)],
@@ -147,3 +156,30 @@ def test_infinity_and_nan_come_out_where_ieee_puts_them(config, products):
 def test_unsigned_bytes_at_a_long_k_stay_exact(queue, config):
     case = Case("qasymm8", adj_rhs=True, zero_points=(255, 254), out_dtype="f32", options={"config": config})
     case.check(queue, np.random.default_rng(0), 3, 5, 70_000)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "changes"),
+    [
+        ("f32", {"tile_m": 128, "warps_m": 8, "stages": 8, "products": 2}),
+        ("f32", {"tile_n": 16, "stages": 6, "products": 3}),
+        ("f32", {"tile_n": 32, "teams": 2, "stages": 3, "products": 3}),
+        ("f16", {"tile_n": 16, "stages": 4}),
+        ("qasymm8", {"tile_n": 32, "stages": 3}),
+    ],
+)
+def test_the_copy_engine_never_overtakes_the_reads_of_a_stage(queue, device, dtype, changes):
+    """That race spoils a few sums in some runs, so this takes many runs of many tiles."""
+    problem = MATMUL.problem(m=512, n=4096, k=2048, adj_rhs=1, dtype=dtype)
+    if not MATMUL.admits(problem, config := WGMMA.replace(**changes), device):
+        pytest.skip("the device has no wgmma")
+    lhs, rhs = (np.random.default_rng(rows).integers(0, 2, (rows, 2048)) for rows in (512, 4096))
+    operands, options = [cla.to_device(queue, x.astype(dtypes.to_numpy(dtype))) for x in (lhs, rhs)], {}
+    if problem.is_quantized:
+        operands, options = [tuner.Quantized(x, 1, 1) for x in operands], {"out_dtype": np.float32}
+        lhs, rhs = lhs - 1, rhs - 1
+    op, expected = (
+        tuner.MatMul(*operands, adj_rhs=True, config=config, **options),
+        np.float32(lhs) @ np.float32(rhs).T,
+    )
+    assert sum((op(*operands).get() != expected).any() for _ in range(100)) == 0
