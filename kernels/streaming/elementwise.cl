@@ -22,10 +22,24 @@
 #define is_nan(x) (x != x)
 #define divided(x, y) x / y
 
+#if USE_PTX
+DEFINE_PTX(rough_log2, "lg2.approx.f32 %0, %0;")
+
+// The instruction's error is absolute near 1, so there a series takes over.
+INLINE values_t short_log2(values_t x) {
+    const values_t d = x - 1.0f;
+    values_t series = fma(d, (values_t)(-M_LOG2E_F / 4), (values_t)(M_LOG2E_F / 3));
+    series = fma(d, fma(d, series, (values_t)(-M_LOG2E_F / 2)), (values_t)M_LOG2E_F);
+    return fabs(d) < 0.0625f ? d * series : as_values(rough_log2(as_words(x)));
+}
+#else
+#define short_log2 log2
+#endif
+
 // pow() for a result with 11 significant bits at most, in half the instructions.
 INLINE values_t short_pow(values_t x, values_t y) {
-    const values_t exponent = y * log2(fabs(x));
-    const values_t size = y == 0.0f || x == 1.0f || (x == -1.0f && isinf(y)) ? (values_t)1.0f : exp2(exponent);
+    const values_t usual = exp2(y * short_log2(fabs(x)));
+    const values_t size = y == 0.0f || x == 1.0f || (x == -1.0f && isinf(y)) ? (values_t)1.0f : usual;
     const values_t parity = fabs(y - 2.0f * rint(0.5f * y));  // 0 if even, 1 if odd, NaN if infinite
     const values_t negative_base = parity > 0.0f && x < 0.0f && x > -INFINITY ? (values_t)NAN : size;
     return parity == 1.0f ? copysign(size, x) : negative_base;

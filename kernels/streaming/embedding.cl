@@ -22,7 +22,8 @@ INLINE ulong row_of(const lookup_t lookup, const shape_t shape, INDEX index) {
 }
 
 INLINE __global const ELEMENT *source_of(const lookup_t lookup, const shape_t shape, ulong row, INDEX index) {
-    return lookup.table + (long)row * lookup.row_stride + position(shape, lookup.table_strides, TABLE_ACCESS, index);
+    const DISTANCE within_row = position(shape, lookup.table_strides, TABLE_ACCESS, index);
+    return lookup.table + (long)row * lookup.row_stride + within_row;
 }
 
 INLINE ELEMENT look_up_element(const lookup_t lookup, const shape_t shape, INDEX index) {
@@ -66,7 +67,8 @@ WALK_KERNEL void embedding_lookup(
     words_t vector[vectors_per_item];
     FOR_EACH_VECTOR(shape, turn, index) row[turn] = row_of(lookup, shape, index);
     FOR_EACH_VECTOR(shape, turn, index) vector[turn] = look_up_vector(lookup, shape, row[turn], index);
-    FOR_EACH_VECTOR(shape, turn, index) store_vector(vector[turn], out, shape, out_strides, OUT_ACCESS, index);
+    FOR_EACH_VECTOR(shape, turn, index)
+        store_vector(vector[turn], out, shape, out_strides, OUT_ACCESS, index);
 
     if (has_tail_element(shape)) {
         const INDEX index = tail_element(shape);

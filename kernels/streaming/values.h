@@ -2,7 +2,8 @@
 //
 //   TYPE           the elements' type, from elements.h
 //   QUANTIZED      whether its integers stand for real numbers
-//   PTX_HALVES     whether to convert 16-bit floats with NVIDIA's own instructions
+//   USE_PTX        whether NVIDIA's own instructions are there
+//   SATURATE_ONLY  whether one of them may store a quantized byte: no activation, and nothing can overflow
 
 #include "elements.h"
 #include "streaming/walk.h"
@@ -32,6 +33,15 @@ typedef struct {
     float divisor, reciprocal, zero_point;       // `divisor` is its scale times `prescale`
 } encoding_t;
 
+// A function that puts each word through PTX code, as its %0.
+#define DEFINE_PTX(name, code)                                                                   \
+    INLINE words_t name(words_t vector) {                                                        \
+        uint words[vector_words];                                                                \
+        VSTORE(vector_words, vector, words);                                                     \
+        UNROLL for (int word = 0; word < vector_words; word++) __asm__(code : "+r"(words[word])); \
+        return VLOAD(vector_words, words);                                                       \
+    }
+
 #if QUANTIZED
 
 // Conversion and division instructions are too slow for memory's pace. These sums give the same bits.
@@ -45,14 +55,27 @@ INLINE values_t decode(words_t words, int lane, const decoding_t decoding) {
     return (raised - (as_float(zero) + decoding.zero_point)) * decoding.scale;
 }
 
-INLINE words_t encode(values_t real, const encoding_t encoding) {
-    const values_t lowest = encoding.lowest, highest = encoding.highest;
-    const values_t x = fmin(fmax(real * encoding.prescale, lowest), highest);
-    // One correction rounds the quotient correctly (Brisebarre, Muller and Raina, 2004).
+// One correction rounds the quotient correctly (Brisebarre, Muller and Raina, 2004).
+INLINE values_t steps_of(values_t x, const encoding_t encoding) {
     const values_t guess = x * encoding.reciprocal;
     const values_t excess = fma(guess, (values_t)-encoding.divisor, x);
-    const values_t steps = fma(excess, (values_t)encoding.reciprocal, guess);
-    return as_words(steps + encoding.zero_point + 0x1.8p23f);  // the last sum rounds to a whole number
+    return fma(excess, (values_t)encoding.reciprocal, guess) + encoding.zero_point;
+}
+
+#if SATURATE_ONLY && IS_SIGNED
+DEFINE_PTX(saturated, "cvt.rni.sat.s8.f32 %0, %0;")
+#elif SATURATE_ONLY
+DEFINE_PTX(saturated, "cvt.rni.sat.u8.f32 %0, %0;")
+#endif
+
+INLINE words_t encode(values_t real, const encoding_t encoding) {
+#if SATURATE_ONLY
+    return saturated(as_words(steps_of(real, encoding)));
+#else
+    const values_t lowest = encoding.lowest, highest = encoding.highest;
+    const values_t clamped = fmin(fmax(real * encoding.prescale, lowest), highest);
+    return as_words(steps_of(clamped, encoding) + 0x1.8p23f);  // this sum rounds to a whole number
+#endif
 }
 
 #elif !IS_FLOAT(TYPE)
@@ -68,21 +91,15 @@ INLINE words_t encode(values_t values, const encoding_t encoding) { return as_wo
 #if TYPE_ID(TYPE) == ID_F32
 #define floats_of as_values
 #define bits_of as_words
-#elif PTX_HALVES
-#define CONVERT_WORDS(instruction, vector)                                           \
-    uint words[vector_words];                                                        \
-    VSTORE(vector_words, as_words(vector), words);                                   \
-    UNROLL for (int word = 0; word < vector_words; word++)                           \
-        __asm__("{ .reg .b16 low, high; " instruction "; }" : "+r"(words[word]));    \
-    return VLOAD(vector_words, words);
-#if TYPE_ID(TYPE) == ID_F16
-INLINE words_t widened(words_t bits) { CONVERT_WORDS("mov.b32 {low, high}, %0; cvt.f32.f16 %0, low", bits) }
-INLINE words_t bits_of(values_t floats) { CONVERT_WORDS("cvt.rn.f16x2.f32 %0, %0, %0", floats) }
-#else
-INLINE words_t widened(words_t bits) { return bits << 16; }
-INLINE words_t bits_of(values_t floats) { CONVERT_WORDS("cvt.rn.bf16x2.f32 %0, %0, %0", floats) }
-#endif
+#elif USE_PTX && TYPE_ID(TYPE) == ID_F16
+DEFINE_PTX(widened, "{ .reg .b16 low, high; mov.b32 {low, high}, %0; cvt.f32.f16 %0, low; }")
+DEFINE_PTX(narrowed, "cvt.rn.f16x2.f32 %0, %0, %0;")
 #define floats_of(bits) as_values(widened(bits))
+#define bits_of(floats) narrowed(as_words(floats))
+#elif USE_PTX
+DEFINE_PTX(narrowed, "cvt.rn.bf16x2.f32 %0, %0, %0;")
+#define floats_of(bits) as_values((bits) << 16)
+#define bits_of(floats) narrowed(as_words(floats))
 #else
 #define floats_of(bits) TO_FLOAT(TYPE, vector_words)(CONVERT(ushort, vector_words)(bits))
 #define bits_of(floats) CONVERT(uint, vector_words)(FROM_FLOAT(TYPE, vector_words)(floats))

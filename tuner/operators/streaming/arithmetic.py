@@ -56,6 +56,11 @@ def quantize(real: HostArray, quantization: Quantization, activation: Activation
     return np.asarray(np.fmin(np.fmax(np.rint(steps), low), high)).astype(dtype)
 
 
+def is_moderate(*values: Any) -> bool:
+    """Whether quantized arithmetic with these scales and numbers stays far from float32's limits."""
+    return all(value == 0 or 2.0**-30 <= abs(value) <= 2.0**30 for value in values)
+
+
 def decoding(quantization: Quantization | None) -> HostArray:
     """A decoding_t."""
     return np.array((quantization.scale, quantization.zero_point) if quantization else (1, 0), np.float32)
@@ -68,7 +73,7 @@ def encoding(quantization: Quantization | None, activation: Activation, dtype: n
             return np.array([activation.a, activation.b, 0, 0, 0, 0, 0, 0], np.float32)
     scale, zero_point = float(_scale(quantization)), quantization.zero_point
     # A power of two changes no rounding. This one keeps the division clear of overflow and underflow.
-    prescale = 2.0 ** min(max(-math.frexp(scale)[1], -100), 100)
+    prescale = 1.0 if is_moderate(scale) else 2.0 ** min(max(-math.frexp(scale)[1], -100), 100)
     divisor = np.float32(scale * prescale)
     lowest, highest = ((stored - zero_point) * divisor for stored in activation.clamp(quantization, dtype))
     return np.array([0, 0, prescale, lowest, highest, divisor, 1 / divisor, zero_point], np.float32)

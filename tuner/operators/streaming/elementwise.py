@@ -101,6 +101,7 @@ class Combining(WalkingOperator[P]):
         ]
         element_type = dtypes.kernel_name(problem.dtype)
         architecture = device.identity.architecture
+        use_ptx = architecture.startswith("sm_") and int(architecture[3:]) >= 80
         return self._plan(
             "elementwise",
             problem,
@@ -110,7 +111,11 @@ class Combining(WalkingOperator[P]):
             OPERATION=f"operation_{self.name}",
             TYPE=element_type.replace("S", "U") if is_integer and wraps else element_type,
             QUANTIZED=out is not None,
-            PTX_HALVES=architecture.startswith("sm_") and int(architecture[3:]) >= 80,
+            USE_PTX=use_ptx,
+            SATURATE_ONLY=use_ptx
+            and problem.dtype in ("qasymm8", "qasymm8_signed")
+            and activation == IDENTITY
+            and arithmetic.is_moderate(number, *(each.scale for each in quantizations if each)),
             ACTIVATION=(IDENTITY if out else activation).kernel_name,
             LHS_ACCESS=walk.access(1, width, device) if names[1] else "CONSTANT",
             RHS_ACCESS=walk.access(2, width, device) if names[2] else "CONSTANT",
