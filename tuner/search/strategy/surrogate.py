@@ -17,7 +17,9 @@ _GROWTH = 0.4  # in trials, between two scans of the whole space
 _LOOK = 150  # candidates from one ranking that are shown to `among`
 _LOCAL_EVERY = 3  # turns, of which one changes a single parameter of the best
 _FAMILY_EVERY = 10  # turns, of which one goes to each family in rotation
-_HOPELESS = 0.5  # a merit that three standard deviations do not reach
+_BOLD_AFTER = 60  # trials, from which one turn in three takes the highest ceiling, to escape a local optimum
+_CEILING = 4  # standard deviations above the mean
+_HOPELESS = 0.6  # a ceiling, where the best has a merit of 1
 
 # Beliefs before any trial, in units of merit.
 _RELEVANCE = 5.0  # of all a configuration's coordinates together
@@ -58,12 +60,14 @@ class Surrogate:
             return ledger.first([*order[:_LOOK], *order[self._built[order]][:_LOOK]], among)
         if not self._pool or self._pool.spent() or self._outdated(self._pool, forests):
             self._pool = self._scan(forests)
-        gain, hopeful = self._pool.rank()
+        gain, ceiling = self._pool.rank()
         self.promise = float(gain.max())
-        members = self._pool.members
+        bold = len(ledger.measured) > _BOLD_AFTER and self._turn % _LOCAL_EVERY == 1
+        scores, members = ceiling if bold else gain, self._pool.members
+        eligible = ledger.free[members] & ((ceiling > _HOPELESS) | (among is None))
         for allowed in self._moves(members, among):
-            positions = np.flatnonzero(ledger.free[members] & allowed & (hopeful | (among is None)))
-            best = positions[_top(gain[positions], _LOOK if among else 1)]
+            positions = np.flatnonzero(eligible & allowed)
+            best = positions[_top(scores[positions], _LOOK if among else 1)]
             if (chosen := ledger.first(members[best].tolist(), among)) is not None:
                 self._turn += 1
                 return chosen
@@ -157,8 +161,8 @@ class _Pool:
     def spent(self) -> bool:
         return len(self.ledger.measured) > self._last_trial or not self.ledger.free[self.members].any()
 
-    def rank(self) -> tuple[Floats, NDArray[np.bool]]:
-        """Each member's expected gain in merit, and whether it has any hope."""
+    def rank(self) -> tuple[Floats, Floats]:
+        """Each member's expected gain in merit, and the most that its merit could plausibly be."""
         ledger, process = self.ledger, self._process
         if new := ledger.measured[self._trials :]:
             for position in self._positions[new]:
@@ -170,7 +174,7 @@ class _Pool:
             variance = variance * share
         best = 1.0 if ledger.best else float(self._mean.max())
         gain = expected_improvement(self._mean, variance, best) * ledger.free[self.members]
-        return gain, self._mean + 3 * np.sqrt(process.variance) > _HOPELESS * best
+        return gain, self._mean + _CEILING * np.sqrt(variance)
 
     def _doubt_after(self, i: int) -> Floats:
         if i in self._doubt_left:
