@@ -96,7 +96,7 @@ class Bench:
             for check in (
                 fixture.checks[::-1] if stage in (Stage.CONFIRM, Stage.RAGGED) else fixture.checks[:1]
             ):
-                if fixture.checker.check is not check:
+                if fixture.checker.check is not check and not self.is_spoiled:
                     fixture.checker.load(check)
                 for candidate in self._standing(candidates):
                     with self._judging(candidate):
@@ -145,7 +145,7 @@ class Bench:
     def _launch(self, launcher: Launcher, buffers: Sequence[cl.Buffer], slices: int = 1) -> cl.Event:
         offsets = [0] * len(buffers)
         prepared = launcher.prepare(self.lane, buffers, offsets)
-        return launcher.enqueue(self.lane, buffers, offsets, prepared, slices=slices)
+        return launcher.enqueue(self.lane, buffers, offsets, prepared, slices=slices)[0]
 
     def _estimate(
         self,
@@ -227,7 +227,7 @@ class Bench:
 
         def enqueue() -> cl.Event:
             turn = next(fixture.rotation)
-            return launcher.enqueue(lane, sets[turn], offsets, prepared[turn], slices=candidate.slices)
+            return launcher.enqueue(lane, sets[turn], offsets, prepared[turn], slices=candidate.slices)[0]
 
         return Series(enqueue, candidate.launch_us, 25.0 * len(candidate.plan.launches))
 

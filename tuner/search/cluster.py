@@ -90,7 +90,7 @@ class RemoteStation:
         return {p for needs in programs for p in needs if p not in self.built and p not in self._refused}
 
     def _call(self, request: Opening | Step | None) -> Any:
-        answers = self._client.run(serve, self._token, pickle.dumps(request), workers=[self._worker])  # type: ignore[no-untyped-call]
+        answers = self._client.run(serve, self._token, pickle.dumps(request), workers=[self._worker])
         return pickle.loads(answers[self._worker])
 
     def _talk(self) -> None:
@@ -155,7 +155,7 @@ def cluster_stations(
             client = stack.enter_context(Client(address, timeout=_CONNECTING_S, set_as_default=False))  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise ValueError(f"there is no Dask scheduler at {address}: {error}") from None
-        hosts = {worker: worker.rpartition(":")[0] for worker in client.nthreads()}  # type: ignore[no-untyped-call]
+        hosts = {worker: worker.rpartition(":")[0] for worker in client.nthreads()}
         stations, reasons, neighbours = [], [], Counter(hosts.values())
         for worker, host in hosts.items():
             opening = Opening(device, subjects, patience, neighbours[host])
