@@ -2,8 +2,10 @@
 
 python benchmarks/matmul.py [WORKLOAD] [--dtype f32,f16] [--table NAME=FILE] [--clblast-parameters FILE]
 
-`tuner` is what a call gets from the tables that it finds, and `default` what it gets from none. Each --table
-adds a column. --clblast-parameters is JSON: for each shape's name, a "routine" and parameters by kernel.
+`tuner` is what a call gets from the tables that it finds, and `default` what it gets from none.
+`in sequence` is `tuner` inside tuner.sequence(), where calls have no events, as cuBLAS's have none.
+Each --table adds a column for F32.
+--clblast-parameters is JSON: for each shape's name, a "routine" and parameters by kernel.
 --recorded is a CSV with `name` and `clblast_best_us`; the quicker of that and this run's counts.
 """
 
@@ -151,6 +153,11 @@ def ours(shape: Shape, queue: cl.CommandQueue, options: argparse.Namespace) -> d
 def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
     clock, torch = peers.OpenCLClock(select_device()), peers.cuda_torch()
     queue, is_cpu = clock.queue, clock.is_cpu
+
+    def sequenced(call: Callable[[], Any], count: int) -> float:
+        with tuner.sequence(queue):
+            return clock(call, count)
+
     parameters = json.loads(options.clblast_parameters.read_text()) if options.clblast_parameters else {}
     has_clblast = [bool(clblast.library()) and task.problem.dtype == "f32" for task in tasks]
     # A shape that has only a routine was best at CLBlast's own parameters.
@@ -174,6 +181,7 @@ def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
             routine = parameters.get(shape_name(shape.task), {}).get("routine", "gemm")
             calls["clblast"] = clblast.product(queue, shape.problem, routine)
         contenders = shape.on_opencl(clock, calls)
+        contenders["in sequence"] = peers.Contender(contenders["tuner"].call, sequenced)
         if is_cpu and shape.problem.dtype == "f32":
             contenders["numpy"] = shape.on_library("numpy", np, np.asarray, peers.host_batch_us)
         elif torch and not is_cpu and not shape.problem.is_quantized:
@@ -216,7 +224,7 @@ def summarize(rows: list[dict[str, Any]]) -> None:
                     shape: us[peer] / us[own] for shape, us in times.items() if own in us and peer in us
                 }
                 compare(f"{own} against {peer}", ratios)
-                if own == "tuner":
+                if own in ("tuner", "in sequence"):
                     compare("  over 10 GFLOP", {shape: ratios[shape] for shape in ratios.keys() & large})
 
 

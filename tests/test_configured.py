@@ -1,6 +1,7 @@
 """What every configured operator does with arrays, queues and threads, shown on matmul."""
 
 import gc
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -148,3 +149,46 @@ def test_no_array_is_kept_after_a_call():
     del lhs
     gc.collect()
     assert alive() is None
+
+
+def test_a_sequence_gives_its_results_one_event_at_its_end(queue, op):
+    lhs, rhs = cla.to_device(queue, LHS), cla.to_device(queue, RHS)
+    with tuner.sequence(queue):
+        first = op(lhs, rhs)
+        second = tuner.matmul(first, first)
+        assert first.events == second.events == []
+    assert len(first.events) == 1
+    assert first.events == second.events
+    np.testing.assert_array_equal(second.get(cl.CommandQueue(queue.context)), (LHS @ RHS) @ (LHS @ RHS))
+
+
+def test_a_sequence_waits_for_its_inputs_and_another_queue_for_the_sequence(queue, op):
+    writer, reader = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
+    lhs, source, rhs, product = (cla.to_device(queue, x) for x in (0 * LHS, LHS, RHS, 0 * LHS @ RHS))
+    square = tuner.MatMul(product, product)
+    gate = cl.UserEvent(queue.context)
+    lhs.add_event(cl.enqueue_copy(writer, lhs.data, source.data, wait_for=[gate]))
+    try:
+        with tuner.sequence(queue):
+            op(lhs, rhs, out=product)
+            result = square(product, product, queue=reader)
+        reader.flush()
+        time.sleep(0.05)
+        assert result.events[0].command_execution_status > 0
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        writer.flush()
+        queue.flush()
+    np.testing.assert_array_equal(result.get(), (LHS @ RHS) @ (LHS @ RHS))
+
+
+def test_a_queue_that_is_out_of_order(queue, op):
+    unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    if not queue.device.queue_properties & unordered:
+        pytest.skip("the device has no such queues")
+    own = cl.CommandQueue(queue.context, properties=unordered)
+    inputs, rhs = [cla.to_device(own, factor * LHS) for factor in range(20)], cla.to_device(own, RHS)
+    with tuner.sequence(own):
+        results = [op(lhs, rhs) for lhs in inputs]
+    for factor, result in enumerate(results):
+        np.testing.assert_array_equal(result.get(), factor * LHS @ RHS)

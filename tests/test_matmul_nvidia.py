@@ -26,7 +26,6 @@ MMA = Config(
     tile_n=64,
     warps_m=2,
     warps_n=2,
-    teams=1,
     stage_bytes=64,
     stages=2,
     products=1,
@@ -163,7 +162,6 @@ def test_unsigned_bytes_at_a_long_k_stay_exact(queue, config):
     [
         ("f32", {"tile_m": 128, "warps_m": 8, "stages": 8, "products": 2}),
         ("f32", {"tile_n": 16, "stages": 6, "products": 3}),
-        ("f32", {"tile_n": 32, "teams": 2, "stages": 3, "products": 3}),
         ("f16", {"tile_n": 16, "stages": 4}),
         ("qasymm8", {"tile_n": 32, "stages": 3}),
     ],

@@ -35,6 +35,7 @@ from tuner.runtime.elementwise import (
     subtract,
 )
 from tuner.runtime.embedding import EmbeddingLookup, embedding_lookup
+from tuner.runtime.events import sequence
 from tuner.runtime.functions import reload_tables
 from tuner.runtime.matmul import MatMul, matmul
 from tuner.runtime.matrix_add import MatrixAdd, matrix_add
@@ -81,6 +82,7 @@ __all__ = [
     "queue",
     "record",
     "reload_tables",
+    "sequence",
     "squared_difference",
     "subtract",
 ]

@@ -9,7 +9,7 @@
 #define AHEAD (stages - 1 - STAGES_IN_FLIGHT)
 #define RING_BYTES (stages * STAGE_BYTES)
 // Each slot has two barriers: the copy engine signals that it is full, and the warps that it is free.
-#define FULL(feed, slot) ((feed)->shared + TEAM_BYTES - 16 * stages + 8 * (slot))
+#define FULL(feed, slot) ((feed)->shared + SHARED_BYTES - 16 * stages + 8 * (slot))
 #define FREE(feed, slot) FULL(feed, stages + (slot))
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
     __global const uchar *maps;
     index_t row, column;
     uint shared;
-    index_t first_k, fill_k, take_k;  // in elements
+    index_t fill_k, take_k;  // in elements
     uint fill_slot, take_slot, lap;
 } Feed;
 
@@ -73,19 +73,19 @@ INLINE void copy_stage(Feed *feed, bool is_copier) {
         copy_operand(feed, feed->lhs, feed->row, tile_m, true, stage);
         copy_operand(feed, feed->rhs, feed->column, tile_n, false, stage + LHS_BYTES);
     }
-    feed->fill_k += teams * STAGE_K;
+    feed->fill_k += STAGE_K;
     feed->fill_slot = feed->fill_slot + 1 == stages ? 0 : feed->fill_slot + 1;
 }
 
 // Without a producer: starts the copies for the next stage that K has, into the slot that the last barrier freed.
 INLINE void fill_stage(Feed *feed) {
-    if (feed->fill_k < feed->lhs.k_end) copy_stage(feed, !COPY_ENGINE || ITEM == 0);
+    if (feed->fill_k < feed->lhs.k_end) copy_stage(feed, !COPY_ENGINE || get_local_id(0) == 0);
     if (!COPY_ENGINE) asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-// Without a producer: starts at the first stage, also when every stage has been taken before.
-INLINE void start_feed(Feed *feed) {
-    feed->fill_k = feed->take_k = feed->first_k;
+// Without a producer: starts at the tile's first k, also when every stage has been taken before.
+INLINE void start_feed(Feed *feed, Tile tile) {
+    feed->fill_k = feed->take_k = tile.k_first * WORD_ELEMENTS;
     feed->fill_slot = feed->take_slot;
     _Pragma("unroll 1") for (int stage = 0; stage < AHEAD; stage++) fill_stage(feed);
 }
@@ -106,25 +106,25 @@ INLINE bool has_stage(const Feed *feed) { return feed->take_k < feed->lhs.k_end;
 INLINE uint take_stage(Feed *feed, bool with_barrier) {
     if (!COPY_ENGINE) asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
     if (!COPY_ENGINE || IS_F32) publish_writes();
-    if (with_barrier) wait_for_team();
+    if (with_barrier) wait_for_items();
     const uint stage = feed->shared + feed->take_slot * STAGE_BYTES;
     if (has_stage(feed)) {
 #if COPY_ENGINE
         await_arrival(FULL(feed, feed->take_slot), feed->lap);
 #endif
-        feed->take_k += teams * STAGE_K;
+        feed->take_k += STAGE_K;
         if (++feed->take_slot == stages) feed->take_slot = 0, feed->lap ^= 1;
     }
     return stage;
 }
 
 // Starts the feed. A producer runs all of it in here.
-INLINE Feed open_feed(Operand lhs, Operand rhs, __global const uchar *maps, Tile tile, uint shared, uint team) {
-    const index_t k = tile.k_first * WORD_ELEMENTS + team * STAGE_K;
-    Feed feed = {lhs, rhs, maps, tile.row, tile.column, shared + team * TEAM_BYTES, k, k, k, 0, 0, 0};
+INLINE Feed open_feed(Operand lhs, Operand rhs, __global const uchar *maps, Tile tile, uint shared) {
+    const index_t k = tile.k_first * WORD_ELEMENTS;
+    Feed feed = {lhs, rhs, maps, tile.row, tile.column, shared, k, k, 0, 0, 0};
 #if COPY_ENGINE
-    const uint lane = PRODUCER ? get_local_id(0) - MULTIPLIERS - 32 * team : ITEM;  // in the warp that copies
-    const bool is_copier = lane == 0;
+    const bool is_copier = get_local_id(0) == PRODUCER * ITEMS;
+    const uint lane = get_local_id(0) - PRODUCER * ITEMS;
     if (lane < 2 * stages) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(FULL(&feed, lane)), "r"(lane < stages ? 1 : ITEMS / 32));
         publish_writes();
@@ -140,7 +140,7 @@ INLINE Feed open_feed(Operand lhs, Operand rhs, __global const uchar *maps, Tile
         copy_stage(&feed, true);
     }
 #else
-    start_feed(&feed);
+    start_feed(&feed, tile);
 #endif
     return feed;
 }

@@ -2,7 +2,6 @@
 //
 //   tile_m, tile_n     a work-group's part of the result
 //   warps_m, warps_n   warps that share it
-//   teams              sets of so many warps, which share its K
 //   stage_bytes        bytes along K in a stage
 //   stages             stages in shared memory
 //   products           matrix products for each step: 1, or for F32 2 or 3 (split_floats.h)
@@ -10,7 +9,7 @@
 //
 // Before including it, a family defines:
 //
-//   reserve_shared     gives the address of TEAM_BYTES of shared memory for each team
+//   reserve_shared     gives the address of SHARED_BYTES of shared memory
 //   publish_writes     makes this work-item's writes to shared memory visible to the units
 //   start_products     multiplies one stage into registers
 //   PRODUCTS_ARE_ASYNCHRONOUS    whether that returns before they are done
@@ -30,19 +29,15 @@
 
 // Each work-item keeps to one run of columns, so that all that depends on those is worked out once.
 #define RUNS (tile_n / EMIT)
-#define ROWS_AT_ONCE (MULTIPLIERS > RUNS ? MULTIPLIERS / RUNS : 1)
-#define READS_AT_ONCE (BAND_ROWS >= 4 * ROWS_AT_ONCE ? 4 : BAND_ROWS >= 2 * ROWS_AT_ONCE ? 2 : 1)
-
-#if EMIT == 4
-#define READ_SUMS(from) AS(SUM, 4)(read_chunk(from))
-#else
-#define READ_SUMS(from) AS(SUM, 1)(read_word(from))
-#endif
+#define ROWS_AT_ONCE (ITEMS > RUNS ? ITEMS / RUNS : 1)
+#define READS_AT_ONCE (BAND_ROWS >= 4 * ROWS_AT_ONCE ? 4 : 2)
 
 INLINE emitted_t read_sums(uint from) {
-    emitted_t total = READ_SUMS(from);
-    UNROLL for (int team = 1; team < teams; team++) total += READ_SUMS(from + team * TEAM_BYTES);
-    return total;
+#if EMIT == 4
+    return AS(SUM, 4)(read_chunk(from));
+#else
+    return AS(SUM, 1)(read_word(from));
+#endif
 }
 
 INLINE void emit_run(const Output *output, index_t row, index_t column, uint from, int first, bool is_split) {
@@ -59,7 +54,7 @@ INLINE void emit_run(const Output *output, index_t row, index_t column, uint fro
 }
 
 INLINE void emit_band(const Output *output, index_t row, index_t column, uint band) {
-    _Pragma("unroll 1") for (uint place = get_local_id(0); place < ROWS_AT_ONCE * RUNS; place += MULTIPLIERS) {
+    EACH_TURN(turn, place, ROWS_AT_ONCE * RUNS) {
         const int in_tile = place % RUNS * EMIT, from = band + 4 * in_tile;
         if (column + in_tile >= output->sizes.n) return;
         if (output->sizes.splits > 1) emit_run(output, row, column + in_tile, from, place / RUNS, true);
@@ -67,25 +62,25 @@ INLINE void emit_band(const Output *output, index_t row, index_t column, uint ba
     }
 }
 
-__kernel __attribute__((reqd_work_group_size(GROUP_ITEMS, 1, 1)))
+__kernel __attribute__((reqd_work_group_size(ITEMS + 32 * PRODUCER, 1, 1)))
 void matmul(MATMUL_PARAMETERS) {
     const uint shared = reserve_shared();
     const Warp warp = find_warp();
-    const Tile tile = find_tile(sizes, grid, GROUP_ITEMS, tile_m, tile_n);
-    Feed feed = open_feed(OPEN_LHS(tile), OPEN_RHS(tile), texture, tile, shared, warp.team);
-    if (PRODUCER && warp.index >= MULTIPLIERS / 32) return;
+    const Tile tile = find_tile(sizes, grid, ITEMS + 32 * PRODUCER, tile_m, tile_n);
+    Feed feed = open_feed(OPEN_LHS(tile), OPEN_RHS(tile), texture, tile, shared);
+    if (PRODUCER && warp.index == ITEMS / 32) return;
 
     sum_t sums[FRAGMENTS][SUMS];
-    multiply_tile(sums, &feed, warp, scalars);
+    multiply_tile(sums, &feed, tile, warp, scalars);
 
     const Output output = OPEN_OUTPUT(tile.batch, tile.split);
     UNROLL for (int i = 0; i < FRAGMENTS; i++) {
         UNROLL for (int j = 0; j < SUMS; j += 2)
             asm volatile("st.shared.v2.b32 [%0], {%1, %2};"
-                         ::"r"(feed.shared + (warp.row + SUM_ROW(j)) * BAND_PITCH + 4 * (warp.column + SUM_COLUMN(j))),
+                         ::"r"(shared + (warp.row + SUM_ROW(j)) * BAND_PITCH + 4 * (warp.column + SUM_COLUMN(j))),
                          "r"(as_uint(sums[i][j])), "r"(as_uint(sums[i][j + 1])));
-        wait_for_teams();
+        wait_for_items();
         emit_band(&output, tile.row + i * BAND_ROWS, tile.column, shared);
-        if (i + 1 < FRAGMENTS) wait_for_teams();
+        if (i + 1 < FRAGMENTS) wait_for_items();
     }
 }

@@ -13,7 +13,7 @@
 
 INLINE uint reserve_shared(void) {
     uint address;
-    asm volatile(".shared .align 16 .b8 ring[%1]; mov.u32 %0, ring;" : "=r"(address) : "n"(teams * TEAM_BYTES));
+    asm volatile(".shared .align 16 .b8 ring[%1]; mov.u32 %0, ring;" : "=r"(address) : "n"(SHARED_BYTES));
     return address;
 }
 

@@ -20,7 +20,7 @@ INLINE int add_bytes(int sum, uint operand, uint x, bool is_unsigned) {
 }
 #endif
 
-INLINE void multiply_tile(sum_t sums[FRAGMENTS][SUMS], Feed *feed, Warp warp, Scalars scalars) {
+INLINE void multiply_tile(sum_t sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Warp warp, Scalars scalars) {
     int lhs_bytes[TURNS(tile_m)] = {0}, rhs_bytes[TURNS(tile_n)] = {0};
     EACH_SUM(i, j) sums[i][j] = 0;
     _Pragma("unroll 1") for (bool is_first = true; has_stage(feed); is_first = false) {
@@ -39,20 +39,20 @@ INLINE void multiply_tile(sum_t sums[FRAGMENTS][SUMS], Feed *feed, Warp warp, Sc
         if (!is_first) release_stage(feed);
     }
     finish_products(sums, true);
-    wait_for_team();
+    wait_for_items();
 
 #if QUANTIZED && (HAS_LHS_ZERO || HAS_RHS_ZERO)
     // The zero points' terms, as in block.h.
     const uint of_rows = feed->shared, of_columns = of_rows + 4 * tile_m;
     EACH_TURN(turn, x, tile_m) write_word(of_rows + 4 * x, scalars.rhs_zero * lhs_bytes[turn]);
     EACH_TURN(turn, x, tile_n) write_word(of_columns + 4 * x, scalars.lhs_zero * rhs_bytes[turn]);
-    wait_for_team();
+    wait_for_items();
     int row_terms[2], column_terms[2];
     EACH_SUM(i, j) {
         if (j == 0 || j == 2) row_terms[j / 2] = read_word(of_rows + 4 * (FRAGMENT_ROW(i) + SUM_ROW(j)));
         if (j % 4 < 2) column_terms[j % 2] = read_word(of_columns + 4 * (warp.column + SUM_COLUMN(j)));
         sums[i][j] -= row_terms[j / 2 % 2] + column_terms[j % 2];
     }
-    wait_for_team();
+    wait_for_items();
 #endif
 }

@@ -56,15 +56,15 @@ INLINE bool splitting_failed(float sums[FRAGMENTS][SUMS], uint least) {
     EACH_SUM(i, j) zero_if_finite[j % 4] = fma(sums[i][j], 0.0f, zero_if_finite[j % 4]);
     uint anywhere = (zero_if_finite[0] + zero_if_finite[1]) + (zero_if_finite[2] + zero_if_finite[3]) != 0 ||
                     least < (LEAST_SPLIT_EXPONENT << 24) - 1;
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p;}"
-                 : "+r"(anywhere) : "r"(TEAM_BARRIER), "n"(ITEMS) : "memory");
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; bar.red.or.pred p, 1, %1, p; selp.u32 %0, 1, 0, p;}"
+                 : "+r"(anywhere) : "n"(ITEMS) : "memory");
     return anywhere;
 }
 
 // What such a tile gets instead: ordinary float32 arithmetic.
-INLINE void multiply_plainly(float sums[FRAGMENTS][SUMS], Feed *feed, Warp warp) {
+INLINE void multiply_plainly(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Warp warp) {
     EACH_SUM(i, j) sums[i][j] = 0;
-    for (start_feed(feed); has_stage(feed);) {
+    for (start_feed(feed, tile); has_stage(feed);) {
         const uint stage = take_stage(feed, true);
         fill_stage(feed);
         _Pragma("unroll 1") for (uint k = 0; k < STAGE_K; k++) UNROLL for (int i = 0; i < FRAGMENTS; i++) {
@@ -78,12 +78,12 @@ INLINE void multiply_plainly(float sums[FRAGMENTS][SUMS], Feed *feed, Warp warp)
             }
         }
     }
-    wait_for_team();
+    wait_for_items();
 }
 
 // While the units multiply one pair of planes, the work-items fill the other from the next stage. Starting
 // products holds a warp up until they are nearly done, so every other four warps take the two in reverse order.
-INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Warp warp, Scalars scalars) {
+INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Warp warp, Scalars scalars) {
     const bool multiplies_last = PRODUCTS_ARE_ASYNCHRONOUS && ITEMS > 128 && warp.index / 4 % 2 == 1;
     const uint planes = feed->shared + RING_BYTES;
     float stage_sums[FRAGMENTS][SUMS];
@@ -96,7 +96,6 @@ INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Warp warp, Sc
 #define SPLIT_LHS \
     EACH_FRAGMENT(i, step) split(lhs[i][step], true, factors.parts[0][i][step], factors.parts[1][i][step], &least);
 
-    if (!has_stage(feed)) return;  // a short K leaves some teams idle
     unload_stage(feed, take_stage(feed, !PRODUCER), planes, lhs, warp, &least);
     _Pragma("unroll 1") for (bool has_next = true; has_next;) {
         if (!multiplies_last) SPLIT_LHS
@@ -115,5 +114,5 @@ INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Warp warp, Sc
         factors.rhs = next_planes;
     }
     if (multiplies_last) ADD_STAGE_SUMS
-    if (splitting_failed(sums, least)) multiply_plainly(sums, feed, warp);
+    if (splitting_failed(sums, least)) multiply_plainly(sums, feed, tile, warp);
 }

@@ -12,17 +12,7 @@
 #define IS_F32 (TYPE_ID(LHS_TYPE) == ID_F32)
 #define ELEMENT_BYTES ((int)sizeof(element_t))
 #define STAGE_K (stage_bytes / ELEMENT_BYTES)
-
-// A work-group is `teams` teams of ITEMS, and then a PRODUCER warp for each. A team takes every so-manyth stage,
-// and has its own shared memory and barrier.
-#define ITEMS (32 * warps_m * warps_n)
-#define MULTIPLIERS (teams * ITEMS)
-#define GROUP_ITEMS (MULTIPLIERS + teams * 32 * PRODUCER)
-#define ITEM ((uint)get_local_id(0) % ITEMS)
-
-INLINE uint team_of_warp(uint warp) {
-    return teams == 1 ? 0 : warp < MULTIPLIERS / 32 ? warp / (ITEMS / 32) : warp - MULTIPLIERS / 32;
-}
+#define ITEMS (32 * warps_m * warps_n)  // that multiply; a PRODUCER warp comes on top
 
 #define PANEL_X (128 / ELEMENT_BYTES)
 #define PANEL_BYTES (128 * STAGE_K)
@@ -44,15 +34,13 @@ INLINE uint2 piece_at(bool along_k, uint piece, uint size, uint width) {
     return along_k ? (uint2)(line, start) : (uint2)(start, line);
 }
 
-// A team's work-items take `count` things in turn.
+// Work-items take `count` things in turn.
 #define TURNS(count) (((count) + ITEMS - 1) / ITEMS)
 #define EACH_TURN(turn, at, count)                                                             \
-    UNROLL for (uint turn = 0, at = ITEM; turn < TURNS(count); turn++, at += ITEMS) \
+    UNROLL for (uint turn = 0, at = get_local_id(0); turn < TURNS(count); turn++, at += ITEMS) \
         if ((turn + 1) * ITEMS <= (count) || at < (count))
 
-#define TEAM_BARRIER (2 + team_of_warp(get_local_id(0) / 32))
-INLINE void wait_for_team(void) { asm volatile("bar.sync %0, %1;" ::"r"(TEAM_BARRIER), "n"(ITEMS) : "memory"); }
-INLINE void wait_for_teams(void) { asm volatile("bar.sync 1, %0;" ::"n"(MULTIPLIERS) : "memory"); }
+INLINE void wait_for_items(void) { asm volatile("bar.sync 1, %0;" ::"n"(ITEMS) : "memory"); }
 
 INLINE uint read_word(uint from) {
     uint word;

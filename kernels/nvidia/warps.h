@@ -11,7 +11,7 @@
 #define EACH_SUM(i, j) UNROLL for (int i = 0; i < FRAGMENTS; i++) UNROLL for (int j = 0; j < SUMS; j++)
 
 typedef struct {
-    uint index, team, lane, row, column;
+    uint index, lane, row, column;
 } Warp;
 
 #define FRAGMENT_ROW(i) (warp.row + (i) * 16 * warps_m)
@@ -22,8 +22,7 @@ INLINE Warp find_warp(void) {
     uint index = get_local_id(0) / 32;
     // From lane 0, so that the assembler knows that it is the same across the warp.
     asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(index));
-    const Warp warp = {index, team_of_warp(index), get_local_id(0) % 32, index % warps_m * 16,
-                       index / warps_m % warps_n * WARP_N};
+    const Warp warp = {index, get_local_id(0) % 32, index % warps_m * 16, index / warps_m * WARP_N};
     return warp;
 }
 

@@ -13,7 +13,7 @@
 
 INLINE uint reserve_shared(void) {
     uint address;
-    asm volatile(HOPPER ".shared .align 1024 .b8 ring[%1]; mov.u32 %0, ring;" : "=r"(address) : "n"(teams * TEAM_BYTES));
+    asm volatile(HOPPER ".shared .align 1024 .b8 ring[%1]; mov.u32 %0, ring;" : "=r"(address) : "n"(SHARED_BYTES));
     return address;
 }
 

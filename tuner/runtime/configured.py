@@ -4,7 +4,6 @@ import logging
 import pickle
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, Generic, NamedTuple
@@ -19,6 +18,7 @@ from tuner.operators.problems import P
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
 from tuner.runtime import aliasing, operands, recording
+from tuner.runtime.events import open_sequence, supersede
 from tuner.runtime.launcher import Launcher, Prepared
 from tuner.runtime.operands import OFFSET_PERIOD_BYTES, Operand, Quantized
 from tuner.runtime.workspace import Lane, lane_of
@@ -67,7 +67,7 @@ class Configured(Generic[P]):
         if not isinstance(config, Config | None):
             raise TypeError(f"config is a {type(config).__name__}, but must be a tuner.Config")
         self.operator = operator
-        self.queue = _checked_queue(queue or default_queue())
+        self.queue = lane_of(queue or default_queue()).queue
         self._views, self._names, self._problem_of = views, list(views), problem_of
         self._outputs = [self._names.index(name) for name in outputs]
         self._updated, self._in_place = updated, in_place
@@ -93,7 +93,7 @@ class Configured(Generic[P]):
 
     def _run_staged(self, given: Sequence[Any], queue: cl.CommandQueue | None) -> Sequence[Any]:
         """Moves host arrays to the device and back, allocates outputs, and unwraps quantized tensors."""
-        queue = _checked_queue(queue or operands.queue_of(*given) or self.queue)
+        queue = lane_of(queue or operands.queue_of(*given) or self.queue).queue
         values = [operands.values_of(operand) for operand in given]
         resident = next((value for value in values if isinstance(value, Array)), None)
         arrays = [
@@ -139,7 +139,9 @@ class Configured(Generic[P]):
         queue: cl.CommandQueue,
         quantizations: Sequence[Quantization | None] | None,
     ) -> None:
-        lane = lane_of(_checked_queue(queue))
+        lane = lane_of(queue)
+        if not (in_sequence := open_sequence.lane is lane) and open_sequence.lane:
+            open_sequence.settle()  # this call may read what the sequence wrote on its own queue
         arrays = [*given, *self._constants]
         key: list[Hashable] = [lane.place, quantizations]
         buffers, offsets = [], []
@@ -157,9 +159,14 @@ class Configured(Generic[P]):
         for slot in self._outputs:
             if buffers.count(buffers[slot]) > 1:
                 self._check_overlap(arrays, slot)
-        event = binding.launcher.enqueue(lane, buffers, offsets, binding.prepared, wait_for)
+        done = binding.launcher.enqueue(
+            lane, buffers, offsets, binding.prepared, wait_for, 1, not in_sequence
+        )
         for slot in self._outputs:
-            _supersede(arrays[slot].events, wait_for, event)
+            if in_sequence:
+                open_sequence.owe(arrays[slot].events, wait_for)
+            else:
+                supersede(arrays[slot].events, wait_for, done[0])
         if recording.active:
             recording.count_call(self.operator.name, binding.problem)
 
@@ -234,6 +241,7 @@ class Configured(Generic[P]):
         return iter([Choice(self._config, "given")])
 
     def _prepare(self, lane: Lane, launcher: Launcher) -> Prepared:
+        open_sequence.settle()  # the constants may have been written in it
         absent = len(self._names) - len(self._constants)
         buffers = [None] * absent + [array.base_data for array in self._constants]
         offsets = [0] * absent + [array.offset // array.dtype.itemsize for array in self._constants]
@@ -242,23 +250,7 @@ class Configured(Generic[P]):
         )
 
 
-def _checked_queue(queue: cl.CommandQueue) -> cl.CommandQueue:
-    if not isinstance(queue, cl.CommandQueue):
-        raise TypeError(f"queue is a {type(queue).__name__}, but must be a pyopencl CommandQueue")
-    return queue
-
-
 def _remember(bindings: dict[Hashable, _Binding], key: Hashable, binding: _Binding) -> None:
     if len(bindings) >= _KEPT_BINDINGS:
         bindings.clear()
     bindings[key] = binding
-
-
-def _supersede(events: list[cl.Event], waited_for: Sequence[cl.Event], event: cl.Event) -> None:
-    """Array.add_event() blocks once its list is long. What this call waited for can simply go instead."""
-    events.append(event)
-    for earlier in events[:-1]:
-        # Releasing the event of an unfinished host transfer would block too.
-        if earlier in waited_for and (type(earlier) is cl.Event or earlier.command_execution_status <= 0):
-            with suppress(ValueError):  # another thread's call was first
-                events.remove(earlier)

@@ -14,6 +14,7 @@ from tuner.device import BuildError, build
 from tuner.device.kernels import make_kernel
 from tuner.operators import Launch, Offset, Plan
 from tuner.operators.plans import ceil_div
+from tuner.runtime.eventless import EventlessLaunch
 from tuner.runtime.workspace import Lane, allocate
 
 _pack_offset = struct.Struct("q").pack
@@ -37,6 +38,7 @@ class _Step:
         self.launch = launch
         self.kernel = make_kernel(build(lane.context, lane.device, launch.program, folder), launch.kernel)
         self._check(lane.device)
+        self.eventless = EventlessLaunch(self.kernel, launch)
         self.memory_arguments: list[tuple[int, int]] = []
         self.offset_arguments: list[tuple[int, int]] = []
         for index, argument in enumerate(launch.arguments):
@@ -107,11 +109,9 @@ class Launcher:
         kept = [allocate(lane.context, need) for need in self._kept.values()]
         if not self._preparation:
             return Prepared(kept)
-        event = self._run(
-            self._preparation, lane.queue, [*buffers, *self._constants, *kept], offsets, wait_for
-        )
+        ready = self._run(self._preparation, lane, [*buffers, *self._constants, *kept], offsets, wait_for)
         lane.queue.flush()  # other queues may wait for it
-        return Prepared(kept, [event])
+        return Prepared(kept, ready)
 
     def enqueue(
         self,
@@ -121,29 +121,38 @@ class Launcher:
         prepared: Prepared,
         wait_for: Sequence[cl.Event] = (),
         slices: int = 1,
-    ) -> cl.Event:
-        """Gives the last launch's event. With `slices`, launches that allow it are cut up and waited for."""
+        needs_event: bool = True,
+    ) -> Sequence[cl.Event]:
+        """Gives the last launch's event, if it needs one.
+
+        With `slices`, launches that allow it are cut up and waited for.
+        """
         memory = [*buffers, *self._constants, *prepared.memory]
         wait_for = [*wait_for, *prepared.ready]
         if not self._borrowed:
-            return self._run(self._launches, lane.queue, memory, offsets, wait_for, slices)
+            return self._run(self._launches, lane, memory, offsets, wait_for, slices, needs_event)
         with lane.lock:
             memory += lane.borrow(self._borrowed)
-            event = self._run(self._launches, lane.queue, memory, offsets, wait_for + lane.last_use, slices)
-            lane.last_use = [event]
-        return event
+            done = self._run(
+                self._launches, lane, memory, offsets, wait_for + lane.last_use, slices, needs_event
+            )
+            if not lane.is_in_order:
+                lane.last_use = list(done)
+        return done
 
     def _run(
         self,
         steps: Sequence[_Step],
-        queue: cl.CommandQueue,
+        lane: Lane,
         memory: Sequence[Any],
         offsets: Sequence[int],
         wait_for: Sequence[cl.Event],
         slices: int = 1,
-    ) -> cl.Event:
+        needs_event: bool = True,
+    ) -> Sequence[cl.Event]:
+        queue = lane.queue
         if not steps:
-            return cl.enqueue_marker(queue, wait_for or None)
+            return [cl.enqueue_marker(queue, wait_for or None)]
         with self._lock:
             if offsets != self._offsets:
                 self._set_offsets(offsets)
@@ -152,13 +161,14 @@ class Launcher:
                 for index, slot in step.memory_arguments:
                     kernel.set_arg(index, memory[slot])
                 if slices > 1 and launch.sliceable:
-                    event = step.enqueue_slices(queue, slices, wait_for)
+                    wait_for = [step.enqueue_slices(queue, slices, wait_for)]
+                elif lane.is_in_order and not (needs_event and step is steps[-1]):
+                    step.eventless(queue, wait_for)
+                    wait_for = ()
                 else:
-                    event = cl.enqueue_nd_range_kernel(
-                        queue, kernel, launch.global_size, launch.local_size, None, wait_for
-                    )
-                wait_for = [event]  # the queue may be out of order
-        return event
+                    sizes = launch.global_size, launch.local_size
+                    wait_for = [cl.enqueue_nd_range_kernel(queue, kernel, *sizes, None, wait_for)]
+        return wait_for
 
     def _set_offsets(self, offsets: Sequence[int]) -> None:
         self._offsets = None

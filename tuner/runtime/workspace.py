@@ -27,12 +27,15 @@ class Lane:
     """A queue, and the workspace that all plans on it share, one after another."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
+        if not isinstance(queue, cl.CommandQueue):
+            raise TypeError(f"queue is a {type(queue).__name__}, but must be a pyopencl CommandQueue")
         self.queue = queue
+        self.is_in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.context: cl.Context = queue.context
         self.device: cl.Device = queue.device
         self.place = (self.context.int_ptr, self.device.int_ptr)  # lanes of one place can share kernels
         self.lock = threading.Lock()
-        self.last_use: list[cl.Event] = []
+        self.last_use: list[cl.Event] = []  # of the workspace, on a queue that is out of order
         self._buffers: dict[int, tuple[int, cl.MemoryObject]] = {}
         self._image = lru_cache(_KEPT_IMAGES)(lambda _, need, c=self.context: allocate(c, need))
 

@@ -73,9 +73,9 @@ class MatMulProblem:
     broadcast: str = "none"
     constant_rhs: bool = False
 
-    epilogue: Epilogue = detail(Epilogue())  # noqa: RUF009
-    views: Layout | None = detail(None)  # noqa: RUF009
-    scales: Scaling | None = detail(None)  # noqa: RUF009
+    epilogue: Epilogue = detail(Epilogue())
+    views: Layout | None = detail(None)
+    scales: Scaling | None = detail(None)
 
     def __post_init__(self) -> None:
         for name in ("m", "n", "k", "batch"):

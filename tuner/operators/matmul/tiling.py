@@ -46,7 +46,7 @@ class Tiling(NamedTuple):
         words = problem.k // problem.word_elements
         most = min(enough // groups, words // max(_SHORTEST_PART, 2 * self.depth))
         splits = [parts for parts in SPLITS if parts <= max(1, most)]
-        # Where far more is possible, a few parts would pay for a second launch and still leave the device idle.
+        # Where far more is possible, a few parts would cost a second launch and leave the device idle.
         least = min(units, splits[-1] * groups) / 4 / groups
         return [parts for parts in splits if parts >= least or (parts == 1 and least <= 4)]
 

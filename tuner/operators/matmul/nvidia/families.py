@@ -33,21 +33,19 @@ class _MatrixUnits(MatMulFamily):
         staged = (config.stages * (rows + columns) + planes) * config.stage_bytes
         band = 16 * config.warps_m * 4 * (config.tile_n + 8)
         word_bytes = problem.element_bytes * problem.word_elements
-        team_bytes = max(staged, band) + 16 * config.stages
         return Tiling(
             config.tile_m,
             config.tile_n,
-            depth=config.teams * config.stage_bytes // word_bytes,
-            items=32 * config.teams * (config.warps_m * config.warps_n + self._has_producer(problem, config)),
+            depth=config.stage_bytes // word_bytes,
+            items=32 * (config.warps_m * config.warps_n + self._has_producer(problem, config)),
             emit=4 if vector_alignment(problem.layout.out, True, problem.n) >= 4 else 1,
             vector=16 // word_bytes,
-            local_bytes=config.teams
-            * round_up(team_bytes, 1024 if config.teams > 1 else 16),  # as swizzles need
+            local_bytes=max(staged, band) + 16 * config.stages,
             longest_part=None if problem.dtype == "f32" else _LONGEST_PART,
         )
 
     def _has_producer(self, problem: MatMulProblem, config: Config) -> bool:
-        warps = config.teams * (config.warps_m * config.warps_n + 1)
+        warps = config.warps_m * config.warps_n + 1
         fits = _registers(problem, config) <= _register_limit(warps)
         return (
             fits and bool(vars(config).get("copy_engine")) and self.supply(problem, config).uses_copy_engine
@@ -64,7 +62,7 @@ class _MatrixUnits(MatMulFamily):
             (config.products > 1) == (problem.dtype == "f32")
             and problem.k >= _SHORTEST_K[config.products]
             and config.tile_m % (16 * config.warps_m) == config.tile_n % (16 * config.warps_n) == 0
-            and _registers(problem, config) <= _register_limit(config.teams * config.warps_m * config.warps_n)
+            and _registers(problem, config) <= _register_limit(config.warps_m * config.warps_n)
         )
 
     def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
@@ -72,16 +70,7 @@ class _MatrixUnits(MatMulFamily):
 
     def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
         items = 32 * config.warps_m * config.warps_n
-        tiles = problem.batch * ceil_div(problem.m, config.tile_m) * ceil_div(problem.n, config.tile_n)
-        steps = ceil_div(problem.k * problem.element_bytes, config.stage_bytes)
-        # Teams are for when too few work-groups share a compute unit to hide each other's waits.
-        wants_teams = tiles <= 2 * device.compute_units and steps >= 2 * config.teams
-        return bool(
-            64 <= items * config.teams <= 512
-            and config.tile_m * config.tile_n >= 8 * items
-            and (config.teams == 1 or wants_teams)
-            and min(steps // config.teams // 4, 3) <= config.stages <= steps // config.teams + 2
-        )
+        return bool(64 <= items <= 512 and config.tile_m * config.tile_n >= 8 * items)
 
     def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
         costs = {}
@@ -104,13 +93,7 @@ class _MatrixUnits(MatMulFamily):
         for tile in self.presets:
             shape = dict(zip(("tile_m", "tile_n", "warps_m", "warps_n"), tile, strict=True))
             yield Config(
-                self.family.name,
-                **shape,
-                teams=1,
-                stage_bytes=64,
-                stages=3,
-                products=_products(problem),
-                split_k=1,
+                self.family.name, **shape, stage_bytes=64, stages=3, products=_products(problem), split_k=1
             )
 
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
@@ -119,7 +102,7 @@ class _MatrixUnits(MatMulFamily):
             config,
             **defines,
             vector=tiling.vector,
-            TEAM_BYTES=tiling.local_bytes // config.teams,
+            SHARED_BYTES=tiling.local_bytes,
             COPY_ENGINE=supply.uses_copy_engine,
             PRODUCER=self._has_producer(problem, config),
             LHS_COPY=supply.copy_bytes(supply.lhs),
@@ -136,7 +119,6 @@ class Mma(_MatrixUnits):
         tile_n=(16, 32, 48, 64, 96, 128),
         warps_m=(1, 2, 4),
         warps_n=(1, 2, 4),
-        teams=(1, 2, 3, 4),
         stage_bytes=(64, 128),
         stages=(2, 3, 4, 6),
         products=(1, 2, 3),
@@ -165,10 +147,9 @@ class Wgmma(_MatrixUnits):
         "nvidia/wgmma.cl",
         [REALIGN, TENSOR_MAPS],
         tile_m=(64, 128, 192, 256),
-        tile_n=(16, 32, 48, 64, 80, 96, 112, 128, 144, 176, 192, 208, 256),
+        tile_n=(16, 32, 48, 64, 80, 96, 112, 128, 144, 176, 192, 256),
         warps_m=(4, 8, 12, 16),
         warps_n=(1, 2),
-        teams=(1, 2, 3, 4),
         stage_bytes=(64, 128),
         stages=(2, 3, 4, 6, 8, 12),
         products=(1, 2, 3),
@@ -196,8 +177,12 @@ class Wgmma(_MatrixUnits):
         }
 
     def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
-        has_few_bands = config.tile_m in (16 * config.warps_m, 32 * config.warps_m)
-        return has_few_bands and super().is_promising(problem, config, device)
+        if config.tile_m not in (16 * config.warps_m, 32 * config.warps_m):
+            return False
+        steps = ceil_div(problem.k * problem.element_bytes, config.stage_bytes)
+        return bool(
+            super().is_promising(problem, config, device) and min(steps // 4, 3) <= config.stages <= steps + 2
+        )
 
     def _guesses(self, problem: MatMulProblem) -> Iterator[Config]:
         for guess in super()._guesses(problem):
