@@ -106,6 +106,18 @@ def test_sixteen_bit_floats_sum_in_float32(dtype):
     assert (tuner.matmul(np.ones((2, 4096), dtype), np.ones((4096, 2), dtype)) == 4096).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_gelu_of_every_sixteen_bit_float(dtype):
+    with np.errstate(invalid="ignore"):
+        x = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float64)
+    x = x[np.isfinite(x)][:, None]
+    found = tuner.matmul(x.astype(dtype), np.ones((1, 1), dtype), activation="gelu").astype(np.float64)
+    exact, limits = tuner.Activation("gelu").apply(x), ml_dtypes.finfo(dtype)
+    rounding = np.maximum(float(limits.eps) * np.abs(exact), float(limits.smallest_subnormal)) / 2
+    assert (np.abs(found - exact) <= rounding + 3 * 2.0**-23 * np.abs(x) + 2.0**-126).all()
+    assert (np.abs(found[x < -13]) < 1e-30).all()
+
+
 @each_family
 def test_infinity_and_nan_reach_only_their_own_rows_and_columns(config):
     lhs, rhs = np.abs(whole(5, 7)) + 1, whole(7, 5)

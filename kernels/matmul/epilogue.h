@@ -3,6 +3,7 @@
 
 #include "matmul/arguments.h"
 #define ACTIVATION_WIDTH EMIT
+#define ACTIVATION_IS_SHORT (TYPE_ID(OUT_TYPE) != ID_F32)
 #include "activation.h"
 
 // Quantized totals are 64-bit: each part of a split K fits in 32, but the whole and its bias may not.

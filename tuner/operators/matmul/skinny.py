@@ -122,7 +122,8 @@ class Skinny(MatMulFamily):
         )
         tiling = self.tiling(problem, config)
         # A second launch is worth it only to fill the device, and if every part keeps a long K.
-        wanted = 1 if tiling.groups(problem) >= device.compute_units else problem.k // 1024
+        is_full = rows == 1 and tiling.groups(problem) >= device.compute_units
+        wanted = 1 if is_full else problem.k // 1024
         splits = [parts for parts in tiling.useful_splits(problem, device) if parts <= wanted]
         yield config.replace(split_k=max(splits, default=1))
 

@@ -85,8 +85,11 @@ class _MatrixUnits(MatMulFamily):
                 )
                 steps = problem.k * problem.element_bytes / 128 / parts
                 waves = ceil_div(tiling.groups(problem) * parts, device.compute_units)
+                traffic = parts * problem.batch * problem.m * problem.n / 250  # of the partial sums
                 fixed = 600 + area / 8
-                costs[config.replace(split_k=parts)] = waves * (steps * stage + fixed) + 7000 * (parts > 1)
+                costs[config.replace(split_k=parts)] = waves * (steps * stage + fixed) + (5000 + traffic) * (
+                    parts > 1
+                )
         yield from sorted(costs, key=costs.__getitem__)
 
     def _guesses(self, problem: MatMulProblem) -> Iterator[Config]:
@@ -185,10 +188,11 @@ class Wgmma(_MatrixUnits):
         )
 
     def _guesses(self, problem: MatMulProblem) -> Iterator[Config]:
+        is_long = problem.k * problem.element_bytes >= 768  # enough to repay starting the copy engine
         for guess in super()._guesses(problem):
             most = 4 if guess.tile_n > 64 else 6
             stages = min(most, max(2, problem.k * problem.element_bytes // 256 * 2))
-            shape = guess.parameters | {"stage_bytes": 128, "stages": stages, "copy_engine": 1}
+            shape = guess.parameters | {"stage_bytes": 128, "stages": stages, "copy_engine": int(is_long)}
             yield Config("wgmma", **shape)
 
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
