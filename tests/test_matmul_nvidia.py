@@ -15,6 +15,9 @@ import tuner
 from tuner import Config
 from tuner.operators import dtypes
 from tuner.operators.matmul import MATMUL
+from tuner.search.contest import Contest
+from tuner.store import Stage, Status
+from tuner.workloads import Task
 
 HOPPER, AMPERE, TURING = (
     replace(DESKTOP_GPU, identity=replace(DESKTOP_GPU.identity, architecture=f"sm_{sm}"))
@@ -54,6 +57,16 @@ def test_a_family_exists_only_where_the_device_has_it(device, families):
     assert {config.family for config in MATMUL.candidates(problem, device)} & {"mma", "wgmma"} == families
     assert {config.family for config in (MMA, WGMMA) if MATMUL.admits(problem, config, device)} == families
     assert list(MATMUL.defaults(problem, device))[-1].family == "direct"
+
+
+@pytest.mark.parametrize("families", [["direct", "tiled", "skinny"], ["skinny"]])
+def test_a_run_can_be_kept_to_portable_families(families):
+    contest = Contest(0, Task(MATMUL, MATMUL.problem(m=64, n=64, k=512)), HOPPER, set(), families)
+    earlier = contest.trial(HOPPER.identity, MATMUL.default(contest.problem, HOPPER), Stage.SEARCH)
+    contest.recall([replace(earlier, status=Status.OK, time_us=1.0)], [HOPPER.identity.build])
+    assert earlier.config.family == "wgmma"
+    assert contest.default.family in families
+    assert contest.leaders() == []
 
 
 @pytest.mark.parametrize(("k", "products"), [(16, []), (63, []), (64, [3]), (767, [3]), (768, [2, 3])])

@@ -22,17 +22,7 @@
 #define is_nan(x) (x != x)
 #define divided(x, y) x / y
 
-#if USE_PTX
-DEFINE_PTX(rough_log2, "lg2.approx.f32 %0, %0;")
-
-// The instruction's error is absolute near 1, so there a series takes over.
-INLINE values_t short_log2(values_t x) {
-    const values_t d = x - 1.0f;
-    values_t series = fma(d, (values_t)(-M_LOG2E_F / 4), (values_t)(M_LOG2E_F / 3));
-    series = fma(d, fma(d, series, (values_t)(-M_LOG2E_F / 2)), (values_t)M_LOG2E_F);
-    return fabs(d) < 0.0625f ? d * series : as_values(rough_log2(as_words(x)));
-}
-#else
+#if !USE_PTX
 #define short_log2 log2
 #endif
 

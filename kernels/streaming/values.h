@@ -33,14 +33,9 @@ typedef struct {
     float divisor, reciprocal, zero_point;       // `divisor` is its scale times `prescale`
 } encoding_t;
 
-// A function that puts each word through PTX code, as its %0.
-#define DEFINE_PTX(name, code)                                                                   \
-    INLINE words_t name(words_t vector) {                                                        \
-        uint words[vector_words];                                                                \
-        VSTORE(vector_words, vector, words);                                                     \
-        UNROLL for (int word = 0; word < vector_words; word++) __asm__(code : "+r"(words[word])); \
-        return VLOAD(vector_words, words);                                                       \
-    }
+#if USE_PTX
+#include "nvidia/lanes.h"
+#endif
 
 #if QUANTIZED
 
@@ -61,12 +56,6 @@ INLINE values_t steps_of(values_t x, const encoding_t encoding) {
     const values_t excess = fma(guess, (values_t)-encoding.divisor, x);
     return fma(excess, (values_t)encoding.reciprocal, guess) + encoding.zero_point;
 }
-
-#if SATURATE_ONLY && IS_SIGNED
-DEFINE_PTX(saturated, "cvt.rni.sat.s8.f32 %0, %0;")
-#elif SATURATE_ONLY
-DEFINE_PTX(saturated, "cvt.rni.sat.u8.f32 %0, %0;")
-#endif
 
 INLINE words_t encode(values_t real, const encoding_t encoding) {
 #if SATURATE_ONLY
@@ -91,14 +80,8 @@ INLINE words_t encode(values_t values, const encoding_t encoding) { return as_wo
 #if TYPE_ID(TYPE) == ID_F32
 #define floats_of as_values
 #define bits_of as_words
-#elif USE_PTX && TYPE_ID(TYPE) == ID_F16
-DEFINE_PTX(widened, "{ .reg .b16 low, high; mov.b32 {low, high}, %0; cvt.f32.f16 %0, low; }")
-DEFINE_PTX(narrowed, "cvt.rn.f16x2.f32 %0, %0, %0;")
-#define floats_of(bits) as_values(widened(bits))
-#define bits_of(floats) narrowed(as_words(floats))
 #elif USE_PTX
-DEFINE_PTX(narrowed, "cvt.rn.bf16x2.f32 %0, %0, %0;")
-#define floats_of(bits) as_values((bits) << 16)
+#define floats_of(bits) as_values(widened(bits))
 #define bits_of(floats) narrowed(as_words(floats))
 #else
 #define floats_of(bits) TO_FLOAT(TYPE, vector_words)(CONVERT(ushort, vector_words)(bits))

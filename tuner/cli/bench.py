@@ -1,6 +1,16 @@
 """tuner bench"""
 
-from tuner.cli.options import AsJson, DeviceName, Dims, Dtypes, OperatorFiles, TableToRead, Workloads
+from tuner.cli.options import (
+    AsJson,
+    DeviceName,
+    Dims,
+    Dtypes,
+    Families,
+    OperatorFiles,
+    TableToRead,
+    Workloads,
+    split,
+)
 
 
 def bench(
@@ -10,6 +20,7 @@ def bench(
     dims: Dims = None,
     device: DeviceName = None,
     operators: OperatorFiles = None,
+    families: Families = None,
     as_json: AsJson = False,
 ) -> None:
     """Check and time the default against the table's choice."""
@@ -17,11 +28,14 @@ def bench(
     from tuner.cli.summary import judged, print_comparisons
     from tuner.device import describe
     from tuner.search import compare
+    from tuner.search.tuning import check_families
 
     tasks = read_tasks(sources, dtypes, dims, operators)
     target = describe(open_device(device, as_json))
-    choices = {task: first_choice(task, target, table) for task in tasks}
-    rivals = {task: (task.operator.default(task.problem, target), choices[task].config) for task in tasks}
+    check_families(tasks, names := split(families))
+    limits = {task: task.operator.families_among(names) for task in tasks}
+    choices = {task: first_choice(task, target, table, limits[task]) for task in tasks}
+    rivals = {t: (t.operator.default(t.problem, target, limits[t]), choices[t].config) for t in tasks}
     comparisons = compare(tasks, lambda task, _: rivals[task], device=device)
     results, statuses = zip(*(judged(each, *rivals[each.task]) for each in comparisons), strict=True)
     notes = [{"source": choices[t].source, "status": s} for t, s in zip(tasks, statuses, strict=True)]

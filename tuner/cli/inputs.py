@@ -1,7 +1,7 @@
 """From a command's arguments to tasks, operators and a device."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from tuner.cli.options import split
 from tuner.cli.output import name_device, warn
 from tuner.device import Device, Identity, describe, select_device
 from tuner.operators import Operator, key_of
+from tuner.operators.families import is_among
 from tuner.operators.loading import load_operators
 from tuner.store import Record, default_results_path, read_records
 from tuner.tables import Choice, choices
@@ -52,10 +53,13 @@ def open_device(name: str | None, as_json: bool = False) -> cl.Device:
     return handle
 
 
-def first_choice(task: Task, device: Device, table: Path | None) -> Choice:
+def first_choice(
+    task: Task, device: Device, table: Path | None, families: Collection[str] | None = None
+) -> Choice:
     for choice in choices(task.operator, task.problem, device, table):
-        return choice
-    raise ValueError(f"no configuration is valid for {task.label} on {device.identity}")
+        if is_among(choice.config, families):
+            return choice
+    return Choice(task.operator.default(task.problem, device, families), "default")
 
 
 def read_results(paths: list[Path] | None, device: str | None) -> tuple[list[Path], list[Record]]:

@@ -25,6 +25,10 @@ OperatorFiles = Annotated[
     list[Path] | None,
     Option("--operators", metavar="FILE.py", help="Runs this file and adds the operators that it defines."),
 ]
+Families = Annotated[
+    list[str] | None,
+    Option("--families", metavar="A,B", help="Use only these kernel families."),
+]
 DeviceName = Annotated[
     str | None,
     Option("--device", metavar="NAME", help="Part of a device's name, or its place, such as '#1'."),

@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tuner.cli.options import AsJson, DeviceName, Dims, Dtypes, OperatorFiles, TableToWrite, Workloads, split
+from tuner.cli.options import (
+    AsJson,
+    DeviceName,
+    Dims,
+    Dtypes,
+    Families,
+    OperatorFiles,
+    TableToWrite,
+    Workloads,
+    split,
+)
 
 _INTERRUPTED = 130
 
@@ -23,7 +33,7 @@ def run(
     table: TableToWrite = None,
     operators: OperatorFiles = None,
     strategy: Annotated[str, Option(metavar="NAME", help="model, tpe, random or exhaustive.")] = "model",
-    families: Annotated[list[str] | None, Option(metavar="A,B", help="Search only these families.")] = None,
+    families: Families = None,
     seed: Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="Seeds the search.")] = 0,
     no_prior: Annotated[bool, Option("--no-prior", help="Use no prior from results or tables.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Tune on a Dask cluster.")] = None,

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple
 
@@ -13,7 +13,7 @@ from tuner.device import Device
 from tuner.operators import dtypes
 from tuner.operators.checks import Check, Expected, random_array, sample_positions
 from tuner.operators.dtypes import HostArray
-from tuner.operators.families import Config, Family
+from tuner.operators.families import Config, Family, is_among
 from tuner.operators.plans import Plan
 from tuner.operators.problems import P, is_size, key_of, parse_problem
 from tuner.operators.tensors import Tensor
@@ -143,6 +143,10 @@ class Operator(ABC, Generic[P]):
         names = ", ".join(family.name for family in self.families)
         raise ValueError(f"{self.name} has no family {config.family!r}; it has {names}")
 
+    def families_among(self, names: Collection[str] | None) -> list[str]:
+        """A workload's limit may be meant for another operator, and is then no limit on this one."""
+        return [family.name for family in self.families if family.name in (names or ())]
+
     def declares(self, config: Config) -> bool:
         return any(family.name == config.family and not family.mismatch(config) for family in self.families)
 
@@ -154,11 +158,18 @@ class Operator(ABC, Generic[P]):
             and self.plan(problem, config, device).fits(device)
         )
 
-    def default(self, problem: P, device: Device) -> Config:
+    def default(self, problem: P, device: Device, families: Collection[str] | None = None) -> Config:
+        """The first guess that is admitted. Given `families`, it is one of theirs."""
         for config in self.defaults(problem, device):
-            if self.admits(problem, config, device):
+            if is_among(config, families) and self.admits(problem, config, device):
                 return config
-        raise ValueError(f"no configuration of {self.name} is valid for {problem} on {device.identity}")
+        for config in self.candidates(problem, device) if families else ():
+            if is_among(config, families):
+                return config
+        among = f" in {', '.join(families)}" if families else ""
+        raise ValueError(
+            f"no configuration of {self.name}{among} is valid for {problem} on {device.identity}"
+        )
 
     def _sizes(self, problem: P) -> dict[str, Any]:
         return {name: value for name, value in key_of(problem).items() if is_size(value)}

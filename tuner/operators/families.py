@@ -88,7 +88,7 @@ class Family:
     @cached_property
     def version(self) -> str:
         """Changes with the code, but not with its comments, its layout or a parameter's range."""
-        code = _COMMENT.sub(r"\1", "\n".join([self.source, *self.helpers]))
+        code = _COMMENT.sub(r"\1", "\n".join([self.source, *self.helpers]).replace("\\\n", " "))
         return hashlib.sha256(" ".join([*code.split(), *self.options]).encode()).hexdigest()[:12]
 
     def configs(self) -> Iterator[Config]:
@@ -109,6 +109,11 @@ class Family:
         """The build for this configuration. `defines` are what the problem adds to it."""
         tuned = {name: getattr(config, name) for name in self.parameters if name not in self.run_time}
         return Program(self.source, (*self.options, *define_options(**tuned, **defines)))
+
+
+def is_among(config: Config, families: Collection[str] | None) -> bool:
+    """No list of families leaves all of them in."""
+    return not families or config.family in families
 
 
 def define_options(**defines: Value) -> tuple[str, ...]:

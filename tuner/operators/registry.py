@@ -6,5 +6,4 @@ from tuner.operators.contract import Operator
 from tuner.operators.matmul import MATMUL
 from tuner.operators.streaming import STREAMING
 
-_OPERATORS: list[Operator[Any]] = [MATMUL, *STREAMING]
-BUILT_IN = {operator.name: operator for operator in _OPERATORS}
+BUILT_IN: dict[str, Operator[Any]] = {operator.name: operator for operator in (MATMUL, *STREAMING)}

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tuner.device import BuildError, Device, Program, build, describe, select_device
 from tuner.operators import Config
+from tuner.operators.families import is_among
 from tuner.search.children import Child, Died, Receive, Send
 
 _LONGEST_BUILD_S = 60.0
@@ -25,7 +26,7 @@ _DEVICE_BYTES_EACH = 3 << 30  # a context takes up to half a gigabyte of a GPU
 
 
 class Survey(NamedTuple):
-    """Asks for a task's candidates: those of `families`, and `extras` whatever their family."""
+    """Asks for a task's candidates: those of `families`, and `extras`."""
 
     task: int
     pickled: bytes  # its operator and problem
@@ -140,9 +141,7 @@ def _build(context: cl.Context, handle: cl.Device, program: Program, folder: Pat
 
 def _survey(survey: Survey, device: Device) -> Candidates:
     operator, problem = cloudpickle.loads(survey.pickled)
-    listed = (
-        c for c in operator.candidates(problem, device) if not survey.families or c.family in survey.families
-    )
+    listed = (c for c in operator.candidates(problem, device) if is_among(c, survey.families))
     configs = list(dict.fromkeys([*listed, *survey.extras]))
     features = np.array([operator.features(problem, config, device) for config in configs], np.float32)
     programs = (

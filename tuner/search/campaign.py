@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tuner.compiler import check_table, table_path, update_table
 from tuner.compiler.grouping import grouped
+from tuner.operators.families import is_among
 from tuner.search.contest import Contest
 from tuner.search.crew import Crew
 from tuner.search.finals import Finals
@@ -70,14 +71,19 @@ class Campaign:
         has_table = check_table(settings.table, device.identity) is not None
         present = table_path(settings.table, device.identity) if has_table else None
         faults = {name: store.faulty(device.identity, name) for name in {t.operator.name for t in tasks}}
-        contests = [Contest(i, task, device, faults[task.operator.name]) for i, task in enumerate(tasks)]
+        contests = [
+            Contest(i, task, device, faults[task.operator.name], settings.families)
+            for i, task in enumerate(tasks)
+        ]
         has_tables = has_table or any(are_siblings(t.device, device.identity) for _, t in findable_tables())
         builds = {station.device.identity.build for station in stations}
         for contest in (contest for contest in contests if not contest.skipped):
             contest.recall(store.trials(device.identity, contest.operator.name, contest.key), builds)
             if has_tables:
                 offered = choices(contest.operator, contest.problem, device, present)
-                contest.incumbent = next((choice.config for choice in offered), None)
+                contest.incumbent = next(
+                    (c.config for c in offered if is_among(c.config, contest.families)), None
+                )
         self.crew = Crew(stations, contests)
 
     def steps(self) -> Iterator[bool]:
@@ -121,7 +127,7 @@ class Campaign:
     def _search(self, finals: Finals) -> Iterator[bool]:
         crew, clock, settings = self.crew, self._clock, self._settings
         search = Search(settings.strategy, settings.seed)
-        scheduler = Scheduler(crew, search, settings.families, settings.use_prior)
+        scheduler = Scheduler(crew, search, settings.use_prior)
         scheduler.feed()
         yield True  # the builders start up while the priors are read
         open_ = (contest for contest in crew.contests if settings.use_prior and not contest.skipped)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from tuner.compiler import Verdict, winner
 from tuner.device import Device, Identity, Program
 from tuner.operators import Config, key_of
+from tuner.operators.families import is_among
 from tuner.search.fixtures import too_large
 from tuner.search.reports import TaskResult
 from tuner.store import Stage, Status, Trial
@@ -17,9 +18,12 @@ Faults = set[tuple[Config, str]]  # configurations with their versions, as in St
 class Contest:
     """`faults` is shared by all the contests of an operator."""
 
-    def __init__(self, index: int, task: Task, device: Device, faults: Faults) -> None:
+    def __init__(
+        self, index: int, task: Task, device: Device, faults: Faults, families: Collection[str] | None = None
+    ) -> None:
         self.index, self.name, self.task, self.device, self.faults = index, str(index), task, device, faults
         self.operator, self.problem, self.key = task.operator, task.problem, key_of(task.problem)
+        self.families = self.operator.families_among(families)
         self.trials: list[Trial] = []
         self.times: dict[Config, float] = {}  # with the drift taken out
         self.failed: set[Config] = set()
@@ -32,7 +36,7 @@ class Contest:
         self.planned: dict[Config, frozenset[Program]] = {}
         if not self.skipped:
             try:
-                self.default = self.operator.default(self.problem, device)
+                self.default = self.operator.default(self.problem, device, self.families)
             except ValueError as error:
                 self.skipped = str(error)
 
@@ -63,7 +67,8 @@ class Contest:
         """Takes the earlier trials that still hold: those of these drivers and of today's kernels."""
         versions = {family.name: family.version for family in self.operator.families}
         for trial in stored:
-            if trial.device.build in builds and trial.version == versions.get(trial.config.family):
+            is_current = trial.device.build in builds and trial.version == versions.get(trial.config.family)
+            if is_current and is_among(trial.config, self.families):
                 self.note(trial)
 
     def note(self, trial: Trial) -> None:

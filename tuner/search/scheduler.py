@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import cloudpickle
@@ -37,8 +37,8 @@ class _Share:
 
 
 class Scheduler:
-    def __init__(self, crew: Crew, search: Search, families: Collection[str] | None, use_prior: bool) -> None:
-        self._crew, self._search, self._families, self._use_prior = crew, search, families, use_prior
+    def __init__(self, crew: Crew, search: Search, use_prior: bool) -> None:
+        self._crew, self._search, self._use_prior = crew, search, use_prior
         open_ = (contest for contest in crew.contests if not contest.skipped)
         self._unlisted = deque(
             sorted(open_, key=lambda c: -c.task.count * c.operator.work(c.problem).operations)
@@ -127,7 +127,7 @@ class Scheduler:
         extras = [*filter(None, [contest.default, contest.incumbent if self._use_prior else None])]
         pickled = cloudpickle.dumps((contest.operator, contest.problem))
         self._listing[contest] = station
-        station.survey(Survey(contest.index, pickled, self._families, extras))
+        station.survey(Survey(contest.index, pickled, contest.families, extras))
 
     def _propose_any(self, station: Station) -> bool:
         for share in sorted(self._shares, key=lambda share: share.build_clock):

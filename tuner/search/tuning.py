@@ -84,10 +84,14 @@ def _check_arguments(tasks: Sequence[Task], budget: float, settings: Settings) -
     if not 0 < budget < math.inf:
         raise ValueError(f"budget is {budget}, but must be a positive number of seconds")
     Search(settings.strategy, settings.seed)
-    if isinstance(settings.families, str):
-        raise TypeError(f"families must be a list, such as [{settings.families!r}]")
+    check_families(tasks, settings.families)
+
+
+def check_families(tasks: Sequence[Task], families: Collection[str] | None) -> None:
+    if isinstance(families, str):
+        raise TypeError(f"families must be a list, such as [{families!r}]")
     known = dict.fromkeys(family.name for task in tasks for family in task.operator.families)
-    if unknown := [name for name in settings.families or () if name not in known]:
+    if unknown := [name for name in families or () if name not in known]:
         raise ValueError(f"there is no family {unknown[0]!r}; this workload has {', '.join(known)}")
 
 
