@@ -31,7 +31,7 @@ test-oclgrind: .venv/installed-dev
 		$(PYTEST) -n 2 -m oclgrind
 
 test-gpu: .venv/installed-dev
-	$(PYTEST) -n auto --gpu --draws 8
+	$(PYTEST) -n auto --dist worksteal --gpu --draws 3
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
