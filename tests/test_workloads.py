@@ -66,6 +66,7 @@ def test_a_csv_as_people_save_it_reads_like_a_clean_one(saved, text):
         ("1,2,3,4\n1,x,y,4\n", ":2: n is 'x'"),
         ("images,tokens,width,depth\n1,2,3,4\n", ":1: a header must name fields"),
         ("m,n,k\n-,-,-\n", ":2: m is '-'"),
+        ("m,n,k\n" + "".join(f"{m},1,1\n" for m in range(201_000)), "at most 200,000 different rows"),
         ("hello\n", "it has no header"),
         (" \n", "empty"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

@@ -7,11 +7,11 @@ from typer import Argument, Option
 
 Workloads = Annotated[
     list[str],
-    Argument(metavar="WORKLOAD...", help="A file, `general`, or a problem such as m=384,n=3072,k=768."),
+    Argument(metavar="WORKLOAD", help="A file, `general`, or a problem such as m=384,n=3072,k=768."),
 ]
 ResultsFiles = Annotated[
     list[Path] | None,
-    Argument(metavar="[RESULTS]...", help="Results files. By default, your own.", show_default=False),
+    Argument(metavar="RESULTS", help="Results files. By default, your own.", show_default=False),
 ]
 Dtypes = Annotated[
     list[str] | None,

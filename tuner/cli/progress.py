@@ -15,6 +15,7 @@ from tuner.units import duration, ratio
 
 _LINES = 10  # in a whole run, where there is no terminal
 _LEAST_PAUSE_S = 5
+_NUMBERS_WIDTH = 40
 _OTHER_ROWS = 8  # that the terminal needs besides a device's problems
 
 
@@ -34,7 +35,7 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
     def draw(progress: Progress) -> None:
         latest[progress.device] = progress
         rows = max(1, screen.height // len(latest) - _OTHER_ROWS)
-        live.update(Group(*(_panel(each, rows) for each in latest.values())), refresh=True)
+        live.update(Group(*(_panel(each, rows, screen.width) for each in latest.values())), refresh=True)
 
     if not screen.is_interactive:
         yield log
@@ -51,7 +52,7 @@ def _status(progress: Progress) -> str:
     return f"{progress.elapsed:.0f} of {progress.budget:g} s, {progress.phase}: {counts}{gain}"
 
 
-def _panel(progress: Progress, rows: int) -> RenderableType:
+def _panel(progress: Progress, rows: int, width: int) -> RenderableType:
     heaviest = sorted(progress.tasks, key=lambda result: -result.task.count * (result.default_us or 0))[:rows]
     table = table_of(
         ["problem", ">trials", ">default", ">best", ">speedup"],
@@ -60,7 +61,8 @@ def _panel(progress: Progress, rows: int) -> RenderableType:
             for r in heaviest
         ),
     )
-    table.columns[0].overflow = "ellipsis"
+    names = table.columns[0]
+    names.no_wrap, names.overflow, names.max_width = True, "ellipsis", max(10, width - _NUMBERS_WIDTH)
     return Group(
         table, ProgressBar(progress.budget, progress.elapsed, width=60), "", plain(_status(progress))
     )

@@ -28,6 +28,8 @@ def report(
     from tuner.device.files import write_atomically
     from tuner.operators import key_of
     from tuner.report import render
+    from tuner.report.trials import problem_of
+    from tuner.store import Stage
     from tuner.tables.keys import fields_of
 
     paths, records = read_results(results, device)
@@ -36,8 +38,9 @@ def report(
     if sources:
         tasks = read_tasks(sources, dtypes, dims, operators)
         weights = {(t.operator.name, fields_of(key_of(t.problem))): (t.count, t.name) for t in tasks}
-        records = [r for r in records if (r.trial.operator, fields_of(r.trial.key)) in weights]
-        if not records:
+        # Finalists are checked on ragged problems of their own, and a fault there counts for all.
+        records = [r for r in records if r.trial.stage is Stage.RAGGED or problem_of(r.trial) in weights]
+        if all(record.trial.stage is Stage.RAGGED for record in records):
             raise ValueError(f"the results have none of the problems in {', '.join(sources)}")
     write_atomically(output, render(records, weights, operators_in(operators)).encode())
     say(f"Report: {output}")

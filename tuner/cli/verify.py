@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def verify(
     table: Annotated[
-        Path | None, Argument(metavar="[TABLE]", help="By default, your own.", show_default=False)
+        Path | None, Argument(metavar="TABLE", help="By default, your own.", show_default=False)
     ] = None,
     device: DeviceName = None,
     operators: OperatorFiles = None,

@@ -88,7 +88,7 @@ def progress(steps: pd.DataFrame) -> str:
     axes.step(steps["seconds"], steps["geometric"], where="post", color="#e08a1e", label="geometric mean")
     axes.set(xlabel="seconds of tuning", ylabel="speedup over the default", xlim=(0, None))
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}x")
-    axes.legend(loc="lower right")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return _address(axes)
 
 

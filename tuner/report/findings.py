@@ -60,6 +60,7 @@ def _row(entry: Entry, operators: Mapping[str, Operator[Any]], weights: Weights)
         "problem": problem,
         "dtype": str(entry.key.get("dtype", "")),
         "calls": calls,
+        "is_named": bool(name),
         "config": str(entry.config),
         "default_us": entry.default_us,
         "tuned_us": entry.time_us,

@@ -57,7 +57,7 @@ def read_onnx(path: Path, dims: Mapping[str, int]) -> Iterator[Row | Skipped]:
         name = node.name or f"{node.op_type}_{number}"
         try:
             if fields := graph.fields(node):
-                yield Row(f"{path}: node {name}", {**fields, "name": name})
+                yield Row(f"{path}: node {name}", fields)
             else:
                 others.setdefault(node.op_type, name)
                 counts[node.op_type] += 1

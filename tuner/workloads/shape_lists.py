@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 
-from tuner.workloads.rows import OWN_COLUMNS, Operators, Row, fields_taken, spelling_of
+from tuner.workloads.rows import MAX_PROBLEMS, OWN_COLUMNS, Operators, Row, fields_taken, spelling_of
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
@@ -29,6 +29,8 @@ def read_inline(text: str) -> Row:
 
 def read_csv(text: str, source: str, operators: Operators) -> Iterator[Row]:
     """A header names the columns of the rows below it. Without one, they are ACL's M,N,K,B."""
+    if len(set(text.split("\n"))) > MAX_PROBLEMS + _MOST_TITLE_LINES:
+        raise ValueError(f"{source}: a CSV may have at most {MAX_PROBLEMS:,} different rows")
     known = [*OWN_COLUMNS, *_REMARK_COLUMNS]
     known += [name for operator in operators.values() for name in fields_taken(operator)]
     columns: list[str] = []

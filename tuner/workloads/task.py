@@ -19,8 +19,10 @@ class Task:
 
     @property
     def label(self) -> str:
-        """The user's name for it with its dtype, or else its spelling."""
-        return f"{self.name} {key_of(self.problem).get('dtype', '')}".strip() if self.name else self.spelling
+        """The user's name for it with its dtype, or else its fields."""
+        if self.name:
+            return f"{self.name} {key_of(self.problem).get('dtype', '')}".strip()
+        return self.spelling.replace(f"operator={self.operator.name},", f"{self.operator.name} ", 1)
 
     @property
     def spelling(self) -> str:
