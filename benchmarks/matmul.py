@@ -72,15 +72,22 @@ def tuned_clblast(queue: cl.CommandQueue, task: Task, parameters: dict[str, Any]
     return clblast.product(queue, task.problem, routine)
 
 
+def run_once(queue: cl.CommandQueue, task: Task, product: Callable[..., None]) -> None:
+    product(*(cla.empty(queue, t.shape, np.float32) for t in MATMUL.tensors(task.problem).values()))
+    queue.finish()
+
+
+def warm_installed_clblast(task: Task, routine: str) -> None:
+    run_once(tuner.queue(), task, clblast.product(tuner.queue(), task.problem, routine))
+
+
 def warm_caches(task: Task, options: argparse.Namespace, parameters: dict[str, Any] | None) -> None:
     """Builds in a process of its own what the run will need. The driver's cache keeps it."""
     queue = tuner.queue()
     for way in columns(task, options).values():
         configure(task.problem, queue, **way)
     if parameters:
-        arrays = [cla.empty(queue, t.shape, np.float32) for t in MATMUL.tensors(task.problem).values()]
-        tuned_clblast(queue, task, parameters)(*arrays)
-        queue.finish()
+        run_once(queue, task, tuned_clblast(queue, task, parameters))
 
 
 class Shape:
@@ -159,6 +166,7 @@ def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
             return clock(call, count)
 
     parameters = json.loads(options.clblast_parameters.read_text()) if options.clblast_parameters else {}
+    routines = {task: parameters.get(shape_name(task), {}).get("routine", "gemm") for task in tasks}
     has_clblast = [bool(clblast.library()) and task.problem.dtype == "f32" for task in tasks]
     # A shape that has only a routine was best at CLBlast's own parameters.
     is_tuned = [
@@ -170,7 +178,12 @@ def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
             (task, options, parameters if tuned else None)
             for task, tuned in zip(tasks, is_tuned, strict=True)
         ]
-        warming = [processes.submit(warm_caches, *job) for job in jobs]
+        # First, while no process has overrides.
+        kinds = {
+            (routines[t], t.problem.batch > 1): t for t, has in zip(tasks, has_clblast, strict=True) if has
+        }
+        warming = [processes.submit(warm_installed_clblast, task, routines[task]) for task in kinds.values()]
+        warming += [processes.submit(warm_caches, *job) for job in jobs]
         shapes = list(threads.map(Shape, tasks))
         for future in warming:
             future.result()
@@ -178,8 +191,7 @@ def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
     for shape, with_clblast in zip(shapes, has_clblast, strict=True):
         calls = ours(shape, queue, options)
         if with_clblast:
-            routine = parameters.get(shape_name(shape.task), {}).get("routine", "gemm")
-            calls["clblast"] = clblast.product(queue, shape.problem, routine)
+            calls["clblast"] = clblast.product(queue, shape.problem, routines[shape.task])
         contenders = shape.on_opencl(clock, calls)
         contenders["in sequence"] = peers.Contender(contenders["tuner"].call, sequenced)
         if is_cpu and shape.problem.dtype == "f32":

@@ -13,6 +13,7 @@ from tuner.compiler import merge_trials
 from tuner.store import Stage
 from tuner.tables import TableError, choices, read_table, table_timings, user_table_path
 from tuner.tables.files import write_table
+from tuner.tables.model import Quality
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -55,6 +56,15 @@ def test_far_from_every_tuned_shape_a_prediction_needs_the_operators_consent(tab
     far = list(choices(TOY, Sizes(1 << 20), GPU, table))
     assert brief(far[0]) == (tile(2), "default") and "unlike" in far[0].reason
     assert (tile(32), "predicted") in map(brief, far)
+
+
+@pytest.mark.parametrize(("mean", "source"), [(0.95, "predicted"), (0.6, "default")])
+def test_a_model_that_is_worse_than_the_default_serves_only_close_to_its_shapes(table, mean, source):
+    held = read_table(table)
+    models = [replace(model, gain=1.5, quality=Quality(mean, mean, 1)) for model in held.models]
+    write_table(replace(held, models=models), table)
+    assert pick(2200, table).source == "predicted"
+    assert pick(1 << 15, table).source == source
 
 
 def test_an_untuned_kind_borrows_only_what_is_likely_better_than_its_default(table, tmp_path):

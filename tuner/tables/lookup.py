@@ -13,8 +13,6 @@ from tuner.tables.keys import Fields, fields_of
 from tuner.tables.shelf import Shelf, TableSource, findable_tables, shelf_for
 from tuner.tables.table import Table, are_siblings
 
-_FAR_DOUBLINGS = 5
-
 
 def choices(
     operator: Operator[Any], problem: Any, device: Device, table: TableSource | None = None
@@ -71,7 +69,7 @@ def _ranked(guide: Guide, problem: Any, device: Device) -> Iterator[Choice]:
         for advisor, order, nearest, doublings in rankings:
             was_offered, model = True, advisor.model
             predictions = advisor.choices(values, order, nearest)
-            if doublings < _FAR_DOUBLINGS or _has_same_default(
+            if doublings < model.reach or _has_same_default(
                 operator, problem, model.key(model.shapes[nearest]), device
             ):
                 yield from predictions

@@ -57,6 +57,11 @@ class Model:
         """How many of its shapes were timed. The others are estimated from kinds with other flags."""
         return sum("1" in shape.measured for shape in self.shapes)
 
+    @property
+    def reach(self) -> float:
+        """How many doublings from a tuned shape it is trusted: few, unless it beats the default."""
+        return 0.5 if self.quality and self.quality.mean * self.gain < 1.02 else 5
+
     def key(self, shape: Shape) -> Key:
         return {**self.kind, **dict(zip(self.sizes, shape.sizes, strict=True))}
 

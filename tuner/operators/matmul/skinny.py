@@ -101,29 +101,34 @@ class Skinny(MatMulFamily):
         )
 
     def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
-        if device.is_cpu or min(problem.m, problem.n) > _MOST_SHORT_SIDE or problem.k < 64:
+        most_rows = 8 if device.has_fast_local_memory else _MOST_SHORT_SIDE  # past that, tiles do better
+        if device.is_cpu or min(problem.m, problem.n) > most_rows or problem.k < 64:
             return
         short, long = ("n", "m") if problem.m > problem.n else ("m", "n")
         vector, rows = _vector(problem), up_to((1, 2, 4, 8), min(problem.m, problem.n))[-1]
-        if _larger_along_k(problem):
-            block, group, group_k = (2 if rows == 1 else 4), 4, 32
+        lanes = 64 if rows == 1 and device.max_group_items >= 256 else 32
+        if not _larger_along_k(problem):
+            block, group, group_k = 8, 4, lanes
+        elif rows > 1:
+            block, group, group_k = 4, 4, lanes
+        elif problem.k * problem.element_bytes >= 4096:
+            block, group, group_k = 1, 1, 2 * lanes
         else:
-            block, group, group_k = vector, (8 if rows == 1 else 16), (32 if rows == 1 else 8)
+            block, group, group_k = 2, 2, 32
         sides = {f"{short}0": rows, f"{long}0": block, f"group_{short}": 1, f"group_{long}": group}
         config = Config(
             "skinny",
             **{name: sides[name] for name in ("m0", "n0", "group_m", "group_n")},
             k0=vector,
             group_k=group_k,
-            steps=4 if rows == 1 else 1,
+            steps=2,
             vector=vector,
             rhs_image=0,
             split_k=1,
         )
         tiling = self.tiling(problem, config)
         # A second launch is worth it only to fill the device, and if every part keeps a long K.
-        is_full = rows == 1 and tiling.groups(problem) >= device.compute_units
-        wanted = 1 if is_full else problem.k // 1024
+        wanted = min(problem.k // 1024, 4 * device.compute_units // max(1, tiling.groups(problem)))
         splits = [parts for parts in tiling.useful_splits(problem, device) if parts <= wanted]
         yield config.replace(split_k=max(splits, default=1))
 

@@ -15,10 +15,11 @@ _PRESETS = (
     (8, 4, 8, 16, 1, 16, 0.65),
     (8, 8, 8, 8, 2, 32, 0.62),
     (4, 4, 8, 8, 4, 32, 0.46),
+    (8, 4, 2, 8, 8, 64, 0.42),
     (4, 4, 8, 8, 1, 16, 0.40),
 )
 _FIXED_STEPS = 40  # what starting and storing a tile costs, in words of K
-_SECOND_LAUNCH = 1e6  # what adding up a split K costs, in multiply-adds of one compute unit
+_SECOND_LAUNCH = 7e5  # what adding up a split K costs, in multiply-adds of one compute unit
 
 
 class Tiled(MatMulFamily):

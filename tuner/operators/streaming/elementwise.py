@@ -100,8 +100,7 @@ class Combining(WalkingOperator[P]):
             arithmetic.encoding(out, activation, dtypes.to_numpy(problem.dtype)),
         ]
         element_type = dtypes.kernel_name(problem.dtype)
-        architecture = device.identity.architecture
-        use_ptx = architecture.startswith("sm_") and int(architecture[3:]) >= 80
+        use_ptx = device.nvidia_sm >= 80
         return self._plan(
             "elementwise",
             problem,
@@ -133,6 +132,17 @@ class Elementwise(Combining[ElementwiseProblem]):
         problem = super().problem(**fields)
         check_key(problem, self.operation.dtypes, ())
         return problem
+
+    def defaults(self, problem: ElementwiseProblem, device: Device) -> Iterator[Config]:
+        # With so few bytes to each result, instructions set the pace, and longer items have fewer of them.
+        is_arithmetic_bound = problem.broadcast != "none" and (
+            self.name == "power" or problem.dtype[0] == "q"
+        )
+        for config in super().defaults(problem, device):
+            if is_arithmetic_bound and config.vectors_per_item > 1:
+                yield config.replace(vectors_per_item=4, group_size=min(128, config.group_size))
+            else:
+                yield config
 
     def tensors(self, problem: ElementwiseProblem) -> Mapping[str, Tensor]:
         shape = problem.rows, problem.columns

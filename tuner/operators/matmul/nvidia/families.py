@@ -1,12 +1,14 @@
 """The mma and wgmma families, which share one kernel: see kernels/nvidia/kernel.h."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 
 from tuner.device import Device, Program
 from tuner.operators.families import Config, Value
 from tuner.operators.matmul.arguments import vector_alignment
 from tuner.operators.matmul.family import MatMulFamily, Ranges, declare
 from tuner.operators.matmul.nvidia import ptx
+from tuner.operators.matmul.nvidia.estimates import estimated_us
 from tuner.operators.matmul.nvidia.supply import REALIGN, TENSOR_MAPS, AsyncSupply
 from tuner.operators.matmul.problem import MatMulProblem
 from tuner.operators.matmul.tiling import Tiling
@@ -17,13 +19,13 @@ _SHORTEST_K = {1: 16, 2: 768, 3: 64}
 # The units truncate as they accumulate, so a long K is added up in parts. Up to here, the bias that this
 # leaves is far below a 16-bit result's own rounding, and unsigned bytes cannot overflow.
 _LONGEST_PART = 1 << 14
+_UNIT_SHARED_BYTES = 226 << 10
 _OTHER_REGISTERS = 32  # for addresses and counters
 
 
 class _MatrixUnits(MatMulFamily):
     signed_bytes = False
     shared_bytes: int
-    presets: Sequence[tuple[int, int, int, int]]  # tile_m, tile_n, warps_m, warps_n
 
     def tiling(self, problem: MatMulProblem, config: Config) -> Tiling:
         panel = 1 if problem.is_quantized else 128 // problem.element_bytes
@@ -73,31 +75,26 @@ class _MatrixUnits(MatMulFamily):
         return bool(64 <= items <= 512 and config.tile_m * config.tile_n >= 8 * items)
 
     def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
-        costs = {}
-        for config in self._guesses(problem):
-            tiling = self.tiling(problem, config)
-            for parts in tiling.useful_splits(problem, device):
-                # In clock cycles: a stage costs its products or its loads; a tile and a launch, a fixed time.
-                area = tiling.rows * tiling.columns
-                stage = (
-                    max(area * config.products / 32, (tiling.rows + tiling.columns) * 3)
-                    + 100 * config.products
-                )
-                steps = problem.k * problem.element_bytes / 128 / parts
-                waves = ceil_div(tiling.groups(problem) * parts, device.compute_units)
-                traffic = parts * problem.batch * problem.m * problem.n / 250  # of the partial sums
-                fixed = 600 + area / 8
-                costs[config.replace(split_k=parts)] = waves * (steps * stage + fixed) + (5000 + traffic) * (
-                    parts > 1
-                )
-        yield from sorted(costs, key=costs.__getitem__)
+        times = {}
+        for guess in self._guesses(problem, device):
+            if self.holds_together(problem, guess):
+                tiling = self.tiling(problem, guess)
+                resident = self._resident(problem, guess, tiling)
+                for parts in tiling.useful_splits(problem, device):
+                    times[guess, parts] = estimated_us(
+                        problem, tiling, parts, guess.products, resident, device
+                    )
+        for guess, parts in sorted(times, key=times.__getitem__):
+            yield guess.replace(split_k=parts)
 
-    def _guesses(self, problem: MatMulProblem) -> Iterator[Config]:
-        for tile in self.presets:
-            shape = dict(zip(("tile_m", "tile_n", "warps_m", "warps_n"), tile, strict=True))
-            yield Config(
-                self.family.name, **shape, stage_bytes=64, stages=3, products=_products(problem), split_k=1
-            )
+    @abstractmethod
+    def _guesses(self, problem: MatMulProblem, device: Device) -> Iterator[Config]: ...
+
+    def _resident(self, problem: MatMulProblem, config: Config, tiling: Tiling) -> int:
+        """How many work-groups a compute unit can hold at once."""
+        wanted, warps = _registers(problem, config), tiling.items // 32
+        fitting = range(2, _UNIT_SHARED_BYTES // (tiling.local_bytes + 1024) + 1)
+        return max((groups for groups in fitting if wanted <= _register_limit(groups * warps)), default=1)
 
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
         tiling, supply = self.tiling(problem, config), self.supply(problem, config)
@@ -127,7 +124,6 @@ class Mma(_MatrixUnits):
         products=(1, 2, 3),
     )
     shared_bytes = (48 << 10) - 16  # OpenCL cannot opt in to more
-    presets = ((128, 64, 2, 2), (64, 64, 2, 2), (32, 64, 2, 2), (16, 64, 1, 4))
 
     def exists_on(self, device: Device) -> bool:
         return device.nvidia_sm >= 80
@@ -139,6 +135,11 @@ class Mma(_MatrixUnits):
     def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
         if problem.dtype != "f32":  # on most of these GPUs, split products are no faster than plain ones
             yield from super().defaults(problem, device)
+
+    def _guesses(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
+        for tile_m, warps_m, warps_n in ((128, 2, 2), (64, 2, 2), (32, 2, 2), (16, 1, 4)):
+            shape = {"tile_m": tile_m, "tile_n": 64, "warps_m": warps_m, "warps_n": warps_n}
+            yield Config("mma", **shape, stage_bytes=64, stages=3, products=1, split_k=1)
 
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
         return super().program(problem, config, {**defines, "INSTRUCTION": ptx.mma_instruction(problem)})
@@ -159,8 +160,7 @@ class Wgmma(_MatrixUnits):
         copy_engine=(0, 1),
     )
     least_rows = 64
-    shared_bytes = 226 << 10
-    presets = ((128, 256, 8, 1), (128, 128, 8, 1), (128, 64, 8, 1), (64, 64, 4, 1), (64, 32, 4, 1))
+    shared_bytes = _UNIT_SHARED_BYTES
 
     def exists_on(self, device: Device) -> bool:
         return device.nvidia_sm == 90
@@ -187,22 +187,31 @@ class Wgmma(_MatrixUnits):
             super().is_promising(problem, config, device) and min(steps // 4, 3) <= config.stages <= steps + 2
         )
 
-    def _guesses(self, problem: MatMulProblem) -> Iterator[Config]:
-        is_long = problem.k * problem.element_bytes >= 768  # enough to repay starting the copy engine
-        for guess in super()._guesses(problem):
-            most = 4 if guess.tile_n > 64 else 6
-            stages = min(most, max(2, problem.k * problem.element_bytes // 256 * 2))
-            shape = guess.parameters | {"stage_bytes": 128, "stages": stages, "copy_engine": int(is_long)}
-            yield Config("wgmma", **shape)
+    def _guesses(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
+        steps, products = ceil_div(problem.k * problem.element_bytes, 128), _products(problem)
+        for tile_m, widths in ((128, (256, 144, 128, 96, 64)), (64, (112, 64, 48, 32))):
+            for tile_n in widths:
+                tiles = problem.batch * ceil_div(problem.m, tile_m) * ceil_div(problem.n, tile_n)
+                # A work-group that is alone on its compute unit has only its stages to hide memory behind.
+                is_alone = tiles <= device.compute_units and tile_m + tile_n * products <= 256
+                stages = 2 if steps <= 2 else 6 if is_alone else 3 if tile_m == 64 and products > 1 else 4
+                shape = {"tile_m": tile_m, "tile_n": tile_n, "warps_m": tile_m // 16, "warps_n": 1}
+                engine = int(tile_m == 128 and steps >= 32)  # enough work to repay starting it
+                yield Config(
+                    "wgmma",
+                    **shape,
+                    stage_bytes=128,
+                    stages=stages,
+                    products=products,
+                    copy_engine=engine,
+                    split_k=1,
+                )
 
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
         program, supply = super().program(problem, config, defines), self.supply(problem, config)
         across_k = not supply.lhs.along_k, not supply.rhs.along_k
         source = ptx.with_wgmma_macros(program.source, problem, config.tile_n // config.warps_n, across_k)
-        tiling = self.tiling(problem, config)
-        wanted, warps = _registers(problem, config), tiling.items // 32
-        fitting = range(2, self.shared_bytes // (tiling.local_bytes + 1024) + 1)
-        resident = max((groups for groups in fitting if wanted <= _register_limit(groups * warps)), default=1)
+        resident = self._resident(problem, config, self.tiling(problem, config))
         return Program(source, program.options, (*ptx.HOPPER_EDITS, ptx.residency_edit(resident)))
 
 
