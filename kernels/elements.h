@@ -32,24 +32,24 @@
 #define TO_FLOAT(type, width) PASTE(PASTE(float_of_, type), PASTE(_, width))
 #define FROM_FLOAT(type, width) PASTE(PASTE(type, _of_float_), width)
 
-#define DEFINE_FLOAT_CONVERSIONS(n)                                                          \
-    INLINE WIDE(float, n) float_of_F32_##n(WIDE(float, n) stored) { return stored; }         \
-    INLINE WIDE(float, n) F32_of_float_##n(WIDE(float, n) value) { return value; }           \
-    INLINE WIDE(float, n) float_of_F16_##n(WIDE(ushort, n) stored) {                         \
-        return WIDE(vload_half, n)(0, (const __private half *)&stored);                      \
-    }                                                                                        \
-    INLINE WIDE(ushort, n) F16_of_float_##n(WIDE(float, n) value) {                          \
-        WIDE(ushort, n) stored;                                                              \
-        PASTE(WIDE(vstore_half, n), _rte)(value, 0, (__private half *)&stored);              \
-        return stored;                                                                       \
-    }                                                                                        \
-    INLINE WIDE(float, n) float_of_BF16_##n(WIDE(ushort, n) stored) {                        \
-        return AS(float, n)(CONVERT(uint, n)(stored) << 16);                                 \
-    }                                                                                        \
-    INLINE WIDE(ushort, n) BF16_of_float_##n(WIDE(float, n) value) {                         \
-        const WIDE(uint, n) bits = AS(uint, n)(value);                                       \
-        const WIDE(uint, n) rounded = bits + 0x7fffu + (bits >> 16 & 1u);                    \
-        return CONVERT(ushort, n)((value != value ? bits | 0x400000u : rounded) >> 16);      \
+#define DEFINE_FLOAT_CONVERSIONS(n)                                                     \
+    INLINE WIDE(float, n) float_of_F32_##n(WIDE(float, n) stored) { return stored; }    \
+    INLINE WIDE(float, n) F32_of_float_##n(WIDE(float, n) value) { return value; }      \
+    INLINE WIDE(float, n) float_of_F16_##n(WIDE(ushort, n) stored) {                    \
+        return WIDE(vload_half, n)(0, (const __private half *)&stored);                 \
+    }                                                                                   \
+    INLINE WIDE(ushort, n) F16_of_float_##n(WIDE(float, n) value) {                     \
+        WIDE(ushort, n) stored;                                                         \
+        PASTE(WIDE(vstore_half, n), _rte)(value, 0, (__private half *)&stored);         \
+        return stored;                                                                  \
+    }                                                                                   \
+    INLINE WIDE(float, n) float_of_BF16_##n(WIDE(ushort, n) stored) {                   \
+        return AS(float, n)(CONVERT(uint, n)(stored) << 16);                            \
+    }                                                                                   \
+    INLINE WIDE(ushort, n) BF16_of_float_##n(WIDE(float, n) value) {                    \
+        const WIDE(uint, n) bits = AS(uint, n)(value);                                  \
+        const WIDE(uint, n) rounded = bits + 0x7fffu + (bits >> 16 & 1u);               \
+        return CONVERT(ushort, n)((value != value ? bits | 0x400000u : rounded) >> 16); \
     }
 
 DEFINE_FLOAT_CONVERSIONS(1)

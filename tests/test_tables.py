@@ -60,11 +60,12 @@ def test_far_from_every_tuned_shape_a_prediction_needs_the_operators_consent(tab
 
 @pytest.mark.parametrize(("mean", "source"), [(0.95, "predicted"), (0.6, "default")])
 def test_a_model_that_is_worse_than_the_default_serves_only_close_to_its_shapes(table, mean, source):
+    compiled(table, tuned({1: 90, 32: 20}, 1 << 14))
     held = read_table(table)
     models = [replace(model, gain=1.5, quality=Quality(mean, mean, 1)) for model in held.models]
     write_table(replace(held, models=models), table)
     assert pick(2200, table).source == "predicted"
-    assert pick(1 << 15, table).source == source
+    assert pick(1 << 16, table).source == source
 
 
 def test_an_untuned_kind_borrows_only_what_is_likely_better_than_its_default(table, tmp_path):

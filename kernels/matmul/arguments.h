@@ -51,9 +51,9 @@ typedef struct {
 #define TENSOR(pointer, name) __global pointer name##_data, long name##_offset, Strides name##_strides
 #define MATRIX(name, index) (name##_data + name##_offset + batch_offset(sizes, name##_strides, index))
 
-#define OUTPUT_PARAMETERS                                                                      \
+#define OUTPUT_PARAMETERS                                                                               \
     Sizes sizes, Scalars scalars, TENSOR(STORED(OUT_TYPE) *, out), TENSOR(const STORED(OUT_TYPE) *, c), \
-        TENSOR(const STORED(BIAS_TYPE) *restrict, bias), __global const float *restrict scales, \
+        TENSOR(const STORED(BIAS_TYPE) *restrict, bias), __global const float *restrict scales,         \
         __global sum_t *restrict partials
 
 INLINE long batch_offset(Sizes sizes, Strides strides, count_t batch) {
@@ -88,7 +88,8 @@ typedef struct {
 INLINE Tile find_tile(Sizes sizes, Grid grid, int group_items, int rows, int columns) {
     const count_t group = get_global_id(0) / group_items;
     const count_t line = divide(group, grid.line), part = divide(group, grid.part);
-    const count_t along = group - line * grid.line.value, across = divide(group - part * grid.part.value, grid.line);
+    const count_t along = group - line * grid.line.value,
+                  across = divide(group - part * grid.part.value, grid.line);
 
     Tile tile;
     tile.row = (sizes.m < sizes.n ? along : across) * rows;

@@ -10,7 +10,7 @@ INLINE float multiply_add(float a, float b, float sum) { return MULTIPLY_ADD(1, 
 #else
 #define BYTE(width, words, i) (AS(int, width)((words) << (24 - 8 * i)) >> 24)
 #define BYTE_PRODUCT(width, a, b, i) (BYTE(width, a, i) * BYTE(width, b, i))
-#define MULTIPLY_ADD(width, a, b, sum)                                               \
+#define MULTIPLY_ADD(width, a, b, sum)                                     \
     ((sum) + BYTE_PRODUCT(width, a, b, 0) + BYTE_PRODUCT(width, a, b, 1) + \
      BYTE_PRODUCT(width, a, b, 2) + BYTE_PRODUCT(width, a, b, 3))
 #if DOT_NVIDIA
@@ -107,7 +107,8 @@ INLINE void multiply_operands(Block *block, Operand lhs, Operand rhs, texture_t 
                               index_t column, index_t k, int stride) {
     clear_block(block);
     const index_t last_whole = lhs.k_end / WORD_ELEMENTS - k0;
-    UNROLL_BY(steps) for (; k <= last_whole; k += stride) multiply_step(block, lhs, rhs, texture, row, column, k, false);
+    UNROLL_BY(steps) for (; k <= last_whole; k += stride)
+        multiply_step(block, lhs, rhs, texture, row, column, k, false);
     const bool can_be_ragged = k0 * WORD_ELEMENTS > 1;
     if (can_be_ragged && k * WORD_ELEMENTS < lhs.k_end)
         multiply_step(block, lhs, rhs, texture, row, column, k, true);

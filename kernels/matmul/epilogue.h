@@ -29,16 +29,16 @@ typedef struct {
     Scalars scalars;
 } Output;
 
-#define OPEN_OUTPUT(batch, split)                                                                       \
-    {MATRIX(out, batch), MATRIX(c, batch), bias_data + bias_offset, scales,                             \
+#define OPEN_OUTPUT(batch, split)                                                                        \
+    {MATRIX(out, batch), MATRIX(c, batch), bias_data + bias_offset, scales,                              \
      partials + ((long)(split) * sizes.batches + (batch)) * sizes.m * sizes.partials_pitch, out_strides, \
      c_strides, bias_strides, sizes, scalars}
 
 // Declares `name` as EMIT columns of a row. Those past the edge repeat the last.
-#define READ_COLUMNS(type, name, row_start, stride)                                              \
-    type name##_lanes[EMIT];                                                                     \
-    UNROLL for (int lane = 0; lane < EMIT; lane++)                                               \
-        name##_lanes[lane] = (row_start)[min(column + lane, output->sizes.n - 1) * (stride)];    \
+#define READ_COLUMNS(type, name, row_start, stride)                                           \
+    type name##_lanes[EMIT];                                                                  \
+    UNROLL for (int lane = 0; lane < EMIT; lane++)                                            \
+        name##_lanes[lane] = (row_start)[min(column + lane, output->sizes.n - 1) * (stride)]; \
     const WIDE(type, EMIT) name = VLOAD(EMIT, name##_lanes)
 
 #if !IS_FLOAT(OUT_TYPE)
@@ -48,7 +48,8 @@ INLINE totals_t limited(totals_t x, long low, long high) { return clamp(x, (tota
 // total * scale in Arm Compute Library's fixed point, with its two roundings, as unbounded integers give it.
 // Results past 2^30 are cut short, since they saturate anyway.
 INLINE ints_t requantize(totals_t total, floats_t scale) {
-    const ints_t mantissa = (AS(int, EMIT)(scale) & 0x7fffff) | 0x800000, shift = 126 - (AS(int, EMIT)(scale) >> 23);
+    const ints_t mantissa = (AS(int, EMIT)(scale) & 0x7fffff) | 0x800000,
+                 shift = 126 - (AS(int, EMIT)(scale) >> 23);
     const totals_t factor = CONVERT(long, EMIT)(mantissa), most = 1 << 30;
 
     // Nearly always, 32 bits are enough. Each of these terms is negative where they are not.
@@ -126,15 +127,16 @@ INLINE void emit_inside(const Output *output, index_t row, index_t column, emitt
 }
 
 INLINE void emit(const Output *output, index_t row, index_t column, emitted_t sums) {
-    if (row < output->sizes.m && column < output->sizes.n) emit_inside(output, row, column, sums, output->sizes.splits > 1);
+    if (row < output->sizes.m && column < output->sizes.n)
+        emit_inside(output, row, column, sums, output->sizes.splits > 1);
 }
 
 // Emits a work-item's m0 by n0 block. ROW(i) and COLUMN(j) say where its sums lie in the result.
-#define EMIT_BLOCK(output, block, ROW, COLUMN)                                                   \
-    UNROLL for (int i = 0; i < m0; i++) UNROLL for (int j = 0; j < n0; j += EMIT) {              \
-        sum_t sums[EMIT];                                                                        \
+#define EMIT_BLOCK(output, block, ROW, COLUMN)                                                            \
+    UNROLL for (int i = 0; i < m0; i++) UNROLL for (int j = 0; j < n0; j += EMIT) {                       \
+        sum_t sums[EMIT];                                                                                 \
         UNROLL for (int lane = 0; lane < EMIT; lane++) sums[lane] = sum_of(&block, i, j + lane, scalars); \
-        emit(&output, ROW(i), COLUMN(j), VLOAD(EMIT, sums));                                     \
+        emit(&output, ROW(i), COLUMN(j), VLOAD(EMIT, sums));                                              \
     }
 
 // The odd pitch keeps work-items that write different slices out of each other's banks.

@@ -33,8 +33,8 @@ INLINE uint read_bytes(Operand operand, index_t x, index_t k, bool check_k) {
 }
 
 INLINE word_t load_word(Operand operand, index_t x, index_t k, bool check_k) {
-    return flip_of(operand) ^
-           (operand.along_k ? read_bytes(operand, x, 4 * k, check_k) : gather_bytes(operand, x, 4 * k, 0, 1, check_k));
+    return flip_of(operand) ^ (operand.along_k ? read_bytes(operand, x, 4 * k, check_k)
+                                               : gather_bytes(operand, x, 4 * k, 0, 1, check_k));
 }
 
 // Across K, each four of the result are a square of bytes: four values of k by four of x.
@@ -69,6 +69,7 @@ INLINE words_t decode(Operand operand, raw_t raw) {
         raw_t all;
         uint4 square[vector / 4];
     } run = {raw};
-    if (!operand.along_k) UNROLL for (int i = 0; i < vector / 4; i++) run.square[i] = transpose_bytes(run.square[i]);
+    if (!operand.along_k)
+        UNROLL for (int i = 0; i < vector / 4; i++) run.square[i] = transpose_bytes(run.square[i]);
     return run.all ^ flip_of(operand);
 }

@@ -15,7 +15,7 @@
 #define texture_t __global const void *
 #endif
 
-#define MATMUL_PARAMETERS                                                                                 \
+#define MATMUL_PARAMETERS                                                                              \
     OUTPUT_PARAMETERS, TENSOR(const element_t *restrict, lhs), TENSOR(const element_t *restrict, rhs), \
         texture_t texture, Grid grid
 
@@ -46,13 +46,13 @@ INLINE Operand in_image(Operand operand, index_t first_line) {
     return operand;
 }
 
-#define OPEN_LHS(tile)                                                                                      \
+#define OPEN_LHS(tile)                                                                                     \
     open_operand(MATRIX(lhs, tile.batch), lhs_strides.row, lhs_strides.column, sizes.m, tile, LHS_ALONG_K, \
                  LHS_ACCESS, TYPE_ID(LHS_TYPE) == ID_U8)
 // The RHS's batch strides count lines when it is an image.
-#define OPEN_RHS(tile)                                                                                     \
-    in_image(open_operand(MATRIX(rhs, tile.batch), rhs_strides.column, rhs_strides.row, sizes.n, tile,     \
-                          RHS_ALONG_K, RHS_ACCESS, TYPE_ID(RHS_TYPE) == ID_U8),                            \
+#define OPEN_RHS(tile)                                                                                 \
+    in_image(open_operand(MATRIX(rhs, tile.batch), rhs_strides.column, rhs_strides.row, sizes.n, tile, \
+                          RHS_ALONG_K, RHS_ACCESS, TYPE_ID(RHS_TYPE) == ID_U8),                        \
              batch_offset(sizes, rhs_strides, tile.batch))
 
 // Here k is in elements.
@@ -84,12 +84,12 @@ INLINE uint4 read_pixel(Operand operand, texture_t texture, index_t x, index_t k
 // Where word x, k of a block of xs by ks lies: blocks keep the order of memory.
 #define BLOCK_INDEX(along_k, x, k, xs, ks) ((along_k) ? (x) * (ks) + (k) : (k) * (xs) + (x))
 
-#define LOAD_BLOCK(operand, along_k, x, k, xs, ks, check_k, block)                                       \
-    UNROLL for (int at = 0; at < (xs) * (ks); at += ((along_k) ? (ks) : (xs)) % vector ? 1 : vector) {   \
-        const index_t at_x = (x) + ((along_k) ? at / (ks) : at % (xs));                                  \
-        const index_t at_k = (k) + ((along_k) ? at % (ks) : at / (xs));                                  \
-        if (((along_k) ? (ks) : (xs)) % vector)                                                          \
-            block[at] = load_word(operand, at_x, at_k, check_k);                                         \
-        else                                                                                             \
-            *(words_t *)(block + at) = decode(operand, fetch(operand, texture, at_x, at_k, check_k));    \
+#define LOAD_BLOCK(operand, along_k, x, k, xs, ks, check_k, block)                                     \
+    UNROLL for (int at = 0; at < (xs) * (ks); at += ((along_k) ? (ks) : (xs)) % vector ? 1 : vector) { \
+        const index_t at_x = (x) + ((along_k) ? at / (ks) : at % (xs));                                \
+        const index_t at_k = (k) + ((along_k) ? at % (ks) : at / (xs));                                \
+        if (((along_k) ? (ks) : (xs)) % vector)                                                        \
+            block[at] = load_word(operand, at_x, at_k, check_k);                                       \
+        else                                                                                           \
+            *(words_t *)(block + at) = decode(operand, fetch(operand, texture, at_x, at_k, check_k));  \
     }

@@ -18,13 +18,15 @@ __kernel void pack(Sizes sizes, TENSOR(const BITS *restrict, rhs), __global BITS
     __global BITS *to = packed + ((long)panel * sizes.k + first_row) * PANEL;
     if (rhs_strides.column == 1 && first_column + PANEL <= sizes.n) {
         for (int row = 0; row < rows; row++)
-            UNROLL for (int j = 0; j < PANEL; j++) to[row * PANEL + j] = from[row * rhs_strides.row + first_column + j];
+            UNROLL for (int j = 0; j < PANEL; j++)
+                to[row * PANEL + j] = from[row * rhs_strides.row + first_column + j];
         return;
     }
     for (int j = 0; j < PANEL; j++) {
         const index_t column = first_column + j;
         for (int row = 0; row < rows; row++)
-            to[row * PANEL + j] = column < sizes.n ? from[row * rhs_strides.row + column * rhs_strides.column] : ZERO;
+            to[row * PANEL + j] =
+                column < sizes.n ? from[row * rhs_strides.row + column * rhs_strides.column] : ZERO;
     }
 }
 #else

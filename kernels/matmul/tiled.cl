@@ -42,18 +42,19 @@
 // A stage is moved in pieces of `vector` words, which work-items take in turn, in the order of memory.
 #define PIECES(width) ((width) * tile_k / vector)
 #define SHARE(width) ((PIECES(width) + ITEMS - 1) / ITEMS)
-#define EACH_PIECE(i, width) \
-    UNROLL for (int i = 0; i < SHARE(width); i++) if ((i + 1) * ITEMS <= PIECES(width) || get_local_id(0) + i * ITEMS < PIECES(width))
+#define EACH_PIECE(i, width)                      \
+    UNROLL for (int i = 0; i < SHARE(width); i++) \
+        if ((i + 1) * ITEMS <= PIECES(width) || get_local_id(0) + i * ITEMS < PIECES(width))
 
 INLINE int2 piece_at(Operand operand, int i, int width) {
     const uint first = ((uint)get_local_id(0) + i * ITEMS) * vector;
     return operand.along_k ? (int2)(first / tile_k, first % tile_k) : (int2)(first % width, first / width);
 }
 
-#define FETCH_STAGE(operand, fetched, x_first, k_first, width, check_k)                          \
-    EACH_PIECE(i, width) {                                                                       \
-        const int2 at = piece_at(operand, i, width);                                             \
-        fetched[i] = fetch(operand, texture, (x_first) + at.x, (k_first) + at.y, check_k);       \
+#define FETCH_STAGE(operand, fetched, x_first, k_first, width, check_k)                    \
+    EACH_PIECE(i, width) {                                                                 \
+        const int2 at = piece_at(operand, i, width);                                       \
+        fetched[i] = fetch(operand, texture, (x_first) + at.x, (k_first) + at.y, check_k); \
     }
 
 INLINE void stage_piece(Operand operand, raw_t fetched, int2 at, int width, __local word_t *stage) {
@@ -68,8 +69,8 @@ INLINE void stage_piece(Operand operand, raw_t fetched, int2 at, int width, __lo
     }
 }
 
-#define STORE_STAGE(stage)                                                                                 \
-    EACH_PIECE(i, TILE_M) stage_piece(lhs, lhs_fetched[i], piece_at(lhs, i, TILE_M), TILE_M, stage);       \
+#define STORE_STAGE(stage)                                                                           \
+    EACH_PIECE(i, TILE_M) stage_piece(lhs, lhs_fetched[i], piece_at(lhs, i, TILE_M), TILE_M, stage); \
     EACH_PIECE(i, TILE_N) stage_piece(rhs, rhs_fetched[i], piece_at(rhs, i, TILE_N), TILE_N, stage + LHS_WORDS);
 
 typedef struct {
@@ -79,14 +80,17 @@ typedef struct {
 
 INLINE void read_fragments(Fragments *to, __local const word_t *lhs, __local const word_t *rhs, int k) {
     UNROLL for (int i = 0; i < m0; i += RUN_M)
-        *(WIDE(WORD, RUN_M) *)(to->lhs + i) = *(__local const WIDE(WORD, RUN_M) *)(lhs + LINE(k, TILE_M) + i * group_m);
+        *(WIDE(WORD, RUN_M) *)(to->lhs + i) =
+            *(__local const WIDE(WORD, RUN_M) *)(lhs + LINE(k, TILE_M) + i * group_m);
     UNROLL for (int j = 0; j < n0; j += RUN_N)
-        *(WIDE(WORD, RUN_N) *)(to->rhs + j) = *(__local const WIDE(WORD, RUN_N) *)(rhs + LINE(k, TILE_N) + j * group_n);
+        *(WIDE(WORD, RUN_N) *)(to->rhs + j) =
+            *(__local const WIDE(WORD, RUN_N) *)(rhs + LINE(k, TILE_N) + j * group_n);
 }
 
 __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) VECTOR_HINT
 void matmul(MATMUL_PARAMETERS) {
-    __local word_t memory[2 * STAGE_WORDS > SLICE_WORDS ? 2 * STAGE_WORDS : SLICE_WORDS] __attribute__((aligned(16)));
+    __local word_t memory[2 * STAGE_WORDS > SLICE_WORDS ? 2 * STAGE_WORDS : SLICE_WORDS]
+        __attribute__((aligned(16)));
     const Tile tile = find_tile(sizes, grid, ITEMS, TILE_M, TILE_N);
     const Operand lhs = OPEN_LHS(tile), rhs = OPEN_RHS(tile);
 
@@ -131,7 +135,8 @@ void matmul(MATMUL_PARAMETERS) {
     barrier(CLK_LOCAL_MEM_FENCE);
     __local sum_t *slices = (__local sum_t *)memory;
     __local sum_t *corner = slices + slice * SLICE_PITCH(TILE_M, TILE_N) + row * TILE_N + column;
-    EACH_SUM(i, j) corner[SPREAD(i, RUN_M, group_m) * TILE_N + SPREAD(j, RUN_N, group_n)] = sum_of(&block, i, j, scalars);
+    EACH_SUM(i, j)
+        corner[SPREAD(i, RUN_M, group_m) * TILE_N + SPREAD(j, RUN_N, group_n)] = sum_of(&block, i, j, scalars);
     emit_slices(&output, tile, slices, group_k, TILE_M, TILE_N, ITEMS);
 #else
     EMIT_BLOCK(output, block, ROW, COLUMN)

@@ -53,9 +53,10 @@ INLINE void copy_operand(const Feed *feed, Operand operand, index_t x, int width
         const index_t at_x = x + at.x, at_k = feed->fill_k + at.y;
         const index_t xs_left = operand.x_count - at_x, ks_left = operand.k_end - at_k;
         const int inside = clamp(operand.along_k ? ks_left : xs_left, (index_t)0, (index_t)size) * ELEMENT_BYTES;
-#define COPY(cache, bytes)                                                                               \
-    asm volatile("cp.async." cache ".shared.global [%0], [%1], " bytes ", %2;" ::"r"(to + place_of(operand.along_k, at.x, at.y)), \
-                 "l"(address_of(operand, at_x, at_k)), "r"((operand.along_k ? xs_left : ks_left) > 0 ? inside : 0))
+#define COPY(cache, bytes)                                                                                \
+    asm volatile("cp.async." cache ".shared.global [%0], [%1], " bytes ", %2;"                            \
+                 ::"r"(to + place_of(operand.along_k, at.x, at.y)), "l"(address_of(operand, at_x, at_k)), \
+                 "r"((operand.along_k ? xs_left : ks_left) > 0 ? inside : 0))
         if (bytes == 16) COPY("cg", "16");
         if (bytes == 8) COPY("ca", "8");
         if (bytes == 4) COPY("ca", "4");
@@ -126,7 +127,8 @@ INLINE Feed open_feed(Operand lhs, Operand rhs, __global const uchar *maps, Tile
     const bool is_copier = get_local_id(0) == PRODUCER * ITEMS;
     const uint lane = get_local_id(0) - PRODUCER * ITEMS;
     if (lane < 2 * stages) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(FULL(&feed, lane)), "r"(lane < stages ? 1 : ITEMS / 32));
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+                     ::"r"(FULL(&feed, lane)), "r"(lane < stages ? 1 : ITEMS / 32));
         publish_writes();
     }
     if (lane < 32) asm volatile("bar.warp.sync -1;" ::: "memory");

@@ -23,7 +23,7 @@
 #include "nvidia/native_types.h"
 #endif
 
-// The sums leave through shared memory, a band of 16 rows for each of warps_m at a time, to be stored as whole lines.
+// The sums leave through shared memory, a band of rows at a time, to be stored as whole lines.
 #define BAND_ROWS (16 * warps_m)
 #define BAND_PITCH (4 * (tile_n + 8))
 

@@ -10,7 +10,8 @@
 INLINE int add_bytes(int sum, uint operand, uint x, bool is_unsigned) {
     UNROLL for (int first = 0; first < STAGE_K; first += 64) {
         uint words[16];
-        UNROLL for (int i = 0; i < 4; i++) vstore4(read_chunk(operand + place_of(true, x, first + 16 * i)), i, words);
+        UNROLL for (int i = 0; i < 4; i++)
+            vstore4(read_chunk(operand + place_of(true, x, first + 16 * i)), i, words);
         UNROLL for (int i = 0; i < 16; i++) {
             if (is_unsigned) DOT_ONES("u32", words[i], sum);
             else DOT_ONES("s32", words[i], sum);

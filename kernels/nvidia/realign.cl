@@ -7,8 +7,8 @@
 
 #define TRANSPOSES (QUANTIZED && !LHS_ALONG_K)
 
-__kernel void realign(Sizes sizes, TENSOR(const element_t *restrict, lhs), __global uint4 *restrict chunks, long lines,
-                      long line_chunks) {
+__kernel void realign(Sizes sizes, TENSOR(const element_t *restrict, lhs), __global uint4 *restrict chunks,
+                      long lines, long line_chunks) {
     // When transposing, a work-item makes one chunk of each of four lines, and a warp takes 8 by 4 of those,
     // so that it both reads and writes whole sectors.
     const count_t at = get_global_id(0), in_group = TRANSPOSES ? 4 : line_chunks;
@@ -29,6 +29,7 @@ __kernel void realign(Sizes sizes, TENSOR(const element_t *restrict, lhs), __glo
     to[2 * line_chunks] = (uint4)(words[0].z, words[1].z, words[2].z, words[3].z);
     to[3 * line_chunks] = (uint4)(words[0].w, words[1].w, words[2].w, words[3].w);
 #else
-    *to = LHS_ALONG_K ? fetch(operand, 0, line, chunk * vector, true) : fetch(operand, 0, chunk * vector, line, true);
+    *to = LHS_ALONG_K ? fetch(operand, 0, line, chunk * vector, true)
+                      : fetch(operand, 0, chunk * vector, line, true);
 #endif
 }

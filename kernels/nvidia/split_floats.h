@@ -18,7 +18,8 @@ INLINE void split(const uint *values, bool is_lhs, uint *highs, uint *lows, uint
         const float high = as_float(highs[i]), low = as_float(values[i]) - high;
         lows[i] = as_uint(low);
         if (products == 2)
-            asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(lows[i]) : "f"(is_lhs ? high : low), "f"(is_lhs ? low : high));
+            asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
+                : "=r"(lows[i]) : "f"(is_lhs ? high : low), "f"(is_lhs ? low : high));
         *least = min(*least, values[i] * 2 - 1);
     }
 }
@@ -39,7 +40,8 @@ INLINE void unload_stage(Feed *feed, uint stage, uint planes, LhsValues lhs, War
         if (RHS_ALONG_K)
             vstore4(read_chunk(stage + LHS_BYTES + place_of(true, at.x, at.y)), 0, values[turn]);
         else
-            UNROLL for (int i = 0; i < 4; i++) values[turn][i] = read_word(stage + LHS_BYTES + place_of(false, at.x, at.y + i));
+            UNROLL for (int i = 0; i < 4; i++)
+                values[turn][i] = read_word(stage + LHS_BYTES + place_of(false, at.x, at.y + i));
     }
     EACH_FRAGMENT(i, step) load_fragment(lhs[i][step], stage, LHS_ALONG_K, true, FRAGMENT_ROW(i), step, warp);
     EACH_TURN(turn, chunk, RHS_CHUNKS) {
@@ -73,7 +75,8 @@ INLINE void multiply_plainly(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile,
                 if (j == 0 || j == 2)
                     a[j / 2] = as_float(read_word(stage + place_of(LHS_ALONG_K, FRAGMENT_ROW(i) + SUM_ROW(j), k)));
                 if (j % 4 < 2)
-                    b[j % 2] = as_float(read_word(stage + LHS_BYTES + place_of(RHS_ALONG_K, warp.column + SUM_COLUMN(j), k)));
+                    b[j % 2] = as_float(read_word(stage + LHS_BYTES +
+                                                  place_of(RHS_ALONG_K, warp.column + SUM_COLUMN(j), k)));
                 sums[i][j] = fma(a[j / 2 % 2], b[j % 2], sums[i][j]);
             }
         }
@@ -93,8 +96,9 @@ INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Wa
     Factors factors;
     factors.rhs = planes;
 #define ADD_STAGE_SUMS EACH_SUM(i, j) sums[i][j] += stage_sums[i][j];
-#define SPLIT_LHS \
-    EACH_FRAGMENT(i, step) split(lhs[i][step], true, factors.parts[0][i][step], factors.parts[1][i][step], &least);
+#define SPLIT_LHS          \
+    EACH_FRAGMENT(i, step) \
+        split(lhs[i][step], true, factors.parts[0][i][step], factors.parts[1][i][step], &least);
 
     unload_stage(feed, take_stage(feed, !PRODUCER), planes, lhs, warp, &least);
     _Pragma("unroll 1") for (bool has_next = true; has_next;) {

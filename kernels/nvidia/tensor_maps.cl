@@ -6,7 +6,7 @@
 #include "nvidia/hopper.h"
 
 #define SET(field, ...) asm volatile(HOPPER "tensormap.replace.tile." field :: "l"(map), __VA_ARGS__ : "memory")
-#define SET_AXIS(axis, size, box)                                      \
+#define SET_AXIS(axis, size, box)                                       \
     SET("global_dim.global.b1024.b32 [%0], " #axis ", %1;", "r"(size)); \
     SET("box_dim.global.b1024.b32 [%0], " #axis ", %1;", "r"(box));     \
     SET("element_stride.global.b1024.b32 [%0], " #axis ", %1;", "r"(1))

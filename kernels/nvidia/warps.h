@@ -40,7 +40,8 @@ INLINE Warp find_warp(void) {
 INLINE void load_fragment(uint *to, uint operand, bool along_k, bool is_lhs, uint x, int step, Warp warp) {
     if (IS_F32 && !along_k) {  // ldmatrix transposes only 16-bit elements
         UNROLL for (int i = 0; i < 4; i++)
-            to[i] = read_word(operand + place_of(false, x + SUM_ROW(2 * i), step * STEP_K + i / 2 * 4 + warp.lane % 4));
+            to[i] = read_word(operand +
+                              place_of(false, x + SUM_ROW(2 * i), step * STEP_K + i / 2 * 4 + warp.lane % 4));
         return;
     }
     const uint matrix = warp.lane / 8, line = warp.lane % 8;

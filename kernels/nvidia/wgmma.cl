@@ -33,15 +33,18 @@ INLINE ulong descriptor(uint operand, bool along_k, uint x, int step) {
 #define LHS_FACTOR(part, i, step) descriptor(factors->lhs, LHS_ALONG_K, FRAGMENT_ROW(i) / 64 * 64, step)
 #endif
 
-#define PRODUCT(instruction, lhs_part, rhs_part, step, keep)                                                  \
-    UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                              \
-        const ulong b = descriptor(factors->rhs, RHS_FACTOR_ALONG_K, warp.column, step) + rhs_part * PLANE_BYTES / 16; \
-        if (keep) instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "1");                                \
-        else instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "0");                                     \
+#define PRODUCT(instruction, lhs_part, rhs_part, step, keep)                                               \
+    UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                           \
+        const ulong b =                                                                                    \
+            descriptor(factors->rhs, RHS_FACTOR_ALONG_K, warp.column, step) + rhs_part * PLANE_BYTES / 16; \
+        if (keep) instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "1");                             \
+        else instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "0");                                  \
     }
 
 // The compiler cannot see products running, and must not move other work on their registers in among them.
-INLINE void pin(sum_t sums[FRAGMENTS][SUMS]) { EACH_SUM(i, j) asm volatile("" : SUM_REGISTER(sums[i][j])::"memory"); }
+INLINE void pin(sum_t sums[FRAGMENTS][SUMS]) {
+    EACH_SUM(i, j) asm volatile("" : SUM_REGISTER(sums[i][j])::"memory");
+}
 
 INLINE void start_products(sum_t sums[FRAGMENTS][SUMS], Factors *factors, Warp warp) {
     pin(sums);

@@ -73,27 +73,27 @@ INLINE INDEX vector_of_item(int turn) {
     return ((INDEX)get_global_id(0) - place) * vectors_per_item + turn * (INDEX)get_local_size(0) + place;
 }
 
-#define FOR_EACH_VECTOR(shape, turn, index)                                 \
-    UNROLL for (int turn = 0; turn < vectors_per_item; turn++)              \
-        for (INDEX index = vector_of_item(turn) * WIDTH, once = 1;          \
+#define FOR_EACH_VECTOR(shape, turn, index)                        \
+    UNROLL for (int turn = 0; turn < vectors_per_item; turn++)     \
+        for (INDEX index = vector_of_item(turn) * WIDTH, once = 1; \
              once && index < shape.count / WIDTH * WIDTH; once = 0)
 
 INLINE bool has_tail_element(const shape_t shape) { return get_global_id(0) < shape.count % WIDTH; }
 INLINE INDEX tail_element(const shape_t shape) { return shape.count - 1 - get_global_id(0); }
 
 // Sets `vector` from an expression for its element `e`.
-#define GATHER(vector, e, element)                                          \
-    {                                                                       \
-        uint gathered[vector_words];                                        \
-        UNROLL_WORDS for (int word = 0; word < vector_words; word++) {      \
-            uint bits = 0;                                                  \
-            UNROLL for (int lane = 0; lane < LANES; lane++) {               \
-                const int e = word * LANES + lane;                          \
-                bits |= (uint)(element) << lane * LANE_BITS;                \
-            }                                                               \
-            gathered[word] = bits;                                          \
-        }                                                                   \
-        vector = VLOAD(vector_words, gathered);                             \
+#define GATHER(vector, e, element)                                     \
+    {                                                                  \
+        uint gathered[vector_words];                                   \
+        UNROLL_WORDS for (int word = 0; word < vector_words; word++) { \
+            uint bits = 0;                                             \
+            UNROLL for (int lane = 0; lane < LANES; lane++) {          \
+                const int e = word * LANES + lane;                     \
+                bits |= (uint)(element) << lane * LANE_BITS;           \
+            }                                                          \
+            gathered[word] = bits;                                     \
+        }                                                              \
+        vector = VLOAD(vector_words, gathered);                        \
     }
 
 INLINE words_t load_run(__global const ELEMENT *from) { return ((__global const vector_t *)from)->words; }
