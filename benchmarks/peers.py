@@ -76,7 +76,7 @@ def cuda_batch_us(call: Callable[[], Any], count: int) -> float:
 
 
 class OpenCLClock:
-    """Times batches on an ordinary queue, as deployments have: profiling adds about 1.2 us to each launch."""
+    """Times batches on an ordinary queue, as deployments have: profiling adds about 1 us to each launch."""
 
     def __init__(self, device: cl.Device) -> None:
         self.context = cl.Context([device])
