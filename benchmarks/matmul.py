@@ -223,7 +223,7 @@ def summarize(rows: list[dict[str, Any]]) -> None:
     for dtype in dict.fromkeys(row["dtype"] for row in rows):
         times = {row["name"]: dict(row["us"]) for row in rows if row["dtype"] == dtype}
         large = {row["name"] for row in rows if row["operations"] > LARGE_OPERATIONS}
-        for name in halves if dtype.startswith("q") else ():
+        for name in halves.keys() & times.keys() if dtype.startswith("q") else ():
             times[name]["our f16"] = halves[name]
         names = list(dict.fromkeys(column for us in times.values() for column in us))
         print(f"\n{dtype + ', us':24}" + "".join(f"{name:>14}" for name in names))
