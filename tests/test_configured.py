@@ -82,6 +82,23 @@ def test_scales_may_change_between_calls():
     np.testing.assert_array_equal(op(lhs), 1.0 * lhs @ rhs)
 
 
+def test_any_device_view_can_be_dequantized(queue):
+    values = np.arange(24, dtype=np.int8).reshape(4, 6)
+    view = cla.to_device(queue, values)[:0:-1, 1::2]
+    assert tuner.Quantized(view, 0.5, 1).dequantize().tolist() == ((values[:0:-1, 1::2] - 1) / 2).tolist()
+    with pytest.raises(TypeError, match="values are a list"):
+        tuner.Quantized([1, 2], 0.5)
+
+
+def test_what_is_too_large_is_named():
+    column = np.ones((1 << 20, 1), np.float32)
+    with pytest.raises(ValueError, match="alpha is an integer too large"):
+        tuner.matmul(LHS, RHS, alpha=10**400)
+    if tuner.queue().device.type == cl.device_type.CPU:  # a GPU's driver may refuse only at the launch
+        with pytest.raises(ValueError, match=r"out has shape .* 4,398,046,511,104 bytes"):
+            tuner.add(column, column.T)
+
+
 def test_out_must_not_overlap_an_operand(queue):
     both = cla.to_device(queue, whole(8, 16))
     left, right, rhs = both[:, :8], both[:, 8:], whole(8, 8)

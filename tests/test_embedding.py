@@ -1,5 +1,6 @@
 import numpy as np
 import pyopencl.array as cla
+import pyopencl.tools
 import pytest
 
 import tuner
@@ -41,6 +42,16 @@ def test_only_a_view_s_own_indices_are_checked(queue):
     np.testing.assert_array_equal(tuner.embedding_lookup(TABLE, indices[::-2]).get(), TABLE[[1, 2, 0]])
     with pytest.raises(IndexError, match="is 99"):
         tuner.embedding_lookup(TABLE, indices[2::2])
+
+
+def test_indices_may_be_a_view_of_shared_virtual_memory(queue, device):
+    if not device.is_cpu:
+        pytest.skip("not every GPU driver has shared virtual memory")
+    allocator = pyopencl.tools.SVMAllocator(queue.context, alignment=128, queue=queue)
+    indices = cla.to_device(queue, np.array([99, 2, 1, 99], np.int32), allocator=allocator)
+    np.testing.assert_array_equal(tuner.embedding_lookup(TABLE, indices[1:3]).get(), TABLE[[2, 1]])
+    with pytest.raises(IndexError, match=r"indices\[2\] is 99"):
+        tuner.embedding_lookup(TABLE, indices[1:])
 
 
 def test_an_empty_table():

@@ -126,12 +126,19 @@ class Configured(Generic[P]):
             check_like(name, operands.info_of(name, value), view.shape, view.dtype)
             if is_output and not (isinstance(value, np.ndarray) and value.flags.writeable):
                 raise ValueError(f"{name} is read-only, but the result is written to it")
-        if is_read:
-            keep_transposed = self._keeps_transposed and not is_output
-            return operands.upload(queue, np.asarray(value), keep_transposed=keep_transposed)
-        return Array(
-            queue, view.shape, view.dtype, allocator=None if resident is None else resident.allocator
-        )
+        try:
+            if is_read:
+                keep_transposed = self._keeps_transposed and not is_output
+                return operands.upload(queue, np.asarray(value), keep_transposed=keep_transposed)
+            allocator = None if resident is None else resident.allocator
+            return Array(queue, view.shape, view.dtype, allocator=allocator)
+        except cl.LogicError as error:
+            if error.code != cl.status_code.INVALID_BUFFER_SIZE:
+                raise
+            raise ValueError(
+                f"{name} has shape {view.shape}, which takes {view.nbytes:,} bytes, but a buffer of this "
+                f"device holds at most {queue.device.max_mem_alloc_size:,}: work in parts"
+            ) from None
 
     def _enqueue(
         self,

@@ -21,7 +21,7 @@ from tuner.operators.tensors import MAX_RANK, check_like, check_operand
 from tuner.runtime.aliasing import check_writable
 from tuner.runtime.configured import Configured, Views
 from tuner.runtime.functions import configured
-from tuner.runtime.operands import Description, Operand, Quantized, info_of, queue_of, signature
+from tuner.runtime.operands import Description, Operand, Quantized, info_of, queue_of, read, signature
 from tuner.tables import TableSource
 
 
@@ -95,7 +95,7 @@ class EmbeddingLookup(Configured[EmbeddingProblem]):
         check_like("indices", info_of("indices", indices), view.shape, view.dtype)
         if not view.size:
             return
-        numbers = _read(indices, queue) if isinstance(indices, Array) else np.asarray(indices)
+        numbers = read(indices, queue) if isinstance(indices, Array) else np.asarray(indices)
         if numbers.min() < -rows or numbers.max() >= rows:
             first = np.argwhere((numbers < -rows) | (numbers >= rows))[0]
             raise IndexError(
@@ -126,16 +126,6 @@ def _configure(table: Any, indices: Any, out: Any, queue: cl.CommandQueue | None
 def _check_same_quantization(of_out: object, of_table: object) -> None:
     if of_out not in (None, of_table):
         raise ValueError(f"out has {of_out}, but must have table's, which is {of_table}")
-
-
-def _read(view: Array, queue: cl.CommandQueue) -> HostArray:
-    """pyopencl copies only dense arrays, so this copies all that lies between the view's ends."""
-    reaches = [stride * (size - 1) for stride, size in zip(view.strides, view.shape, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    span = np.empty(sum(map(abs, reaches)) + view.dtype.itemsize, np.uint8)
-    source: Any = view.base_data
-    cl.enqueue_copy(view.queue or queue, span, source, src_offset=view.offset - before, wait_for=view.events)
-    return np.ndarray(view.shape, view.dtype, span, before, view.strides)
 
 
 def _problem(views: Views) -> EmbeddingProblem:

@@ -14,6 +14,7 @@ from tuner.operators.matmul.describe import MatMulCall
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
 from tuner.runtime.configured import Configured
+from tuner.runtime.elementwise import as_float32
 from tuner.runtime.functions import configured
 from tuner.runtime.operands import Description, Operand, info_of, queue_of, signature
 from tuner.tables import TableSource
@@ -153,6 +154,7 @@ def _describe(
     for name, number in (("alpha", alpha), ("beta", beta)):
         if not isinstance(number, numbers.Real):
             raise TypeError(f"{name} is {number!r}, but must be a number")
+        as_float32(name, number)
     for name, flag in (("adj_lhs", adj_lhs), ("adj_rhs", adj_rhs), ("constant_rhs", constant_rhs)):
         if not isinstance(flag, int | np.bool_ | np.integer) or flag not in (0, 1):
             raise TypeError(f"{name} is {flag!r}, but must be True or False")

@@ -25,11 +25,14 @@ class Quantized:
     quantization: Quantization = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.values, np.ndarray | np.generic | Array | TensorInfo):
+            kind = type(self.values).__name__
+            raise TypeError(f"Quantized's values are a {kind}, but must be a numpy or pyopencl array")
         self.__dict__["quantization"] = Quantization.checked(self.scale, self.zero_point, "Quantized")
 
     def dequantize(self) -> HostArray:
         """The real values, on the host. Several scales apply along the last axis."""
-        stored = self.values.get() if isinstance(self.values, Array) else self.values
+        stored = read(self.values) if isinstance(self.values, Array) else self.values
         return np.asarray((stored.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale))
 
 
@@ -113,6 +116,23 @@ def download(array: Array, into: HostArray | None = None) -> HostArray:
         return dense
     into[...] = dense
     return into
+
+
+def read(view: Array, queue: cl.CommandQueue | None = None) -> HostArray:
+    """Any device view, on the host. pyopencl copies only dense ones, so this takes all between its ends."""
+    if not view.size:
+        return np.empty(view.shape, view.dtype)
+    reaches = [stride * (size - 1) for stride, size in zip(view.strides, view.shape, strict=True)]
+    start, end = (view.offset + sum(side(reach, 0) for reach in reaches) for side in (min, max))
+    source: Any = view.base_data
+    queue = view.queue or queue or cl.CommandQueue(view.context)
+    if isinstance(source, cl.SVMPointer):  # which is copied only from its beginning
+        start, span = 0, np.empty(end + view.dtype.itemsize, np.uint8)
+        cl.enqueue_copy(queue, span, source, byte_count=span.size, wait_for=view.events)
+    else:
+        span = np.empty(end + view.dtype.itemsize - start, np.uint8)
+        cl.enqueue_copy(queue, span, source, src_offset=start, wait_for=view.events)
+    return np.ndarray(view.shape, view.dtype, span, view.offset - start, view.strides)
 
 
 def _bytes_of(dense: HostArray) -> HostArray:
