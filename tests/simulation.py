@@ -61,4 +61,4 @@ def simulate(home, station, tasks, budget=60, strategy="exhaustive", use_prior=T
             [station], tasks, station.store, Settings(None, strategy, None, 0, use_prior), clock
         )
         _drive([campaign], clock, None)
-        return campaign.conclude(), [record.trial for record in station.store.records()]
+        return campaign.conclude(0), [record.trial for record in station.store.records()]

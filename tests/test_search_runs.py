@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
@@ -11,12 +12,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+from commands import store_race
 from scaling import Scale, Size
 
 from tuner.operators import Config
-from tuner.search import compare, tune
+from tuner.search import campaign, compare, tune
+from tuner.search.folders import BuildFolder
 from tuner.store import Stage, Status, Store
-from tuner.tables import choices
+from tuner.tables import choices, read_table
 
 MANY = "Scale(['right', 'slow'], range(1, 257))"
 SCRIPT = """
@@ -96,16 +99,43 @@ def test_a_winner_that_needs_whole_tiles_is_never_served(home, device):
 
 
 @pytest.mark.cpu_only
-def test_a_killed_run_leaves_no_child_and_repeats_nothing(home):
+def test_a_killed_run_leaves_no_child_and_repeats_nothing(home, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     run = start(home, "Scale(['right', 'endless'])", 4096, budget=300)
     wait_until(lambda: any(trial.config.kind == "endless" for trial in stored(home)))
-    children = run.children(recursive=True)
+    children, [builds] = run.children(recursive=True), temporary.glob("*-builds-*")
+    BuildFolder().close()
+    assert builds.exists()
     run.kill()
     wait_until(lambda: not alive(children), 10)
     run.communicate()
     tune([Scale(["right", "endless", "slow"]).task()], budget=40)
     found = [(trial.config.kind, trial.status) for trial in stored(home)]
     assert found == [("right", Status.OK), ("endless", Status.STARTED), ("slow", Status.OK)]
+    assert not list(temporary.glob("*-builds-*"))
+
+
+def test_the_callers_own_start_up_takes_at_most_half_of_the_budget(home):
+    seen = []
+    report = tune([Scale().task()], budget=1000, started=time.monotonic() - 900, on_progress=seen.append)
+    assert 500 <= seen[0].elapsed < 900
+    assert report.devices[0].tasks[0].confirmed
+
+
+def test_a_run_compiles_only_as_much_history_as_it_has_time_for(home, device, monkeypatch):
+    operator = Scale(["right", "slow", "wrong"])
+    right, slow, wrong = operator.candidates(Size(64), device)
+    for n, times in ((100, {right: 1.0, wrong: None}), (200, {right: 1.0, slow: 2.0})):
+        store_race(home / "results.db", device.identity, operator, Size(n), times)
+    monkeypatch.setattr(campaign, "_COMPILED_PER_S", 0)
+    table = read_table(tune([operator.task(300)], budget=40).devices[0].table)
+    assert [entry.key["n"] for entry in table.entries] == [300]
+    assert [fault.config for fault in table.faults] == [wrong]
+    with Store(home / "results.db") as store:
+        count = len(store.records())
+        assert [store.first_run_within(count - fewer) for fewer in (0, 1, 3, 4)] == [0, 2, 2, 3]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")

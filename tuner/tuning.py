@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def tune(
     `workload` is a path, a problem such as "m=384,n=3072,k=768", a dict of fields, a Task, a pair of an
     operator and its problem or fields, or a list of those. `budget` is seconds, or text such as "10m".
     """
-    seconds = seconds_in(budget)
+    started, seconds = time.monotonic(), seconds_in(budget)
     own = operators if isinstance(operators, Iterable) else [operators]
     tasks, skipped = read_workload(workload, dtypes=_words(dtype), operators=own, dims=dims)
     if not tasks:
@@ -51,6 +52,7 @@ def tune(
     return search.tune(
         prepare(tasks, seconds, results, table),
         budget=seconds,
+        started=started,
         device=device,
         results=None if results is None else Path(results),
         table=None if table is None else Path(table),

@@ -12,7 +12,7 @@ def compile(
     """Compile results into a table, merging with what it holds."""
     from tuner.cli.inputs import read_results
     from tuner.cli.output import name_device, print_json, print_table, say
-    from tuner.compiler import update_table
+    from tuner.compiler.updating import merge_records
     from tuner.runtime.recording import spelled
     from tuner.tables import read_table
     from tuner.units import ratio
@@ -21,7 +21,7 @@ def compile(
     devices = {record.trial.device.key: record.trial.device for record in records}
     if device and len(devices) > 1:
         raise ValueError(f"--device {device!r} must name one device, not {' and '.join(devices)}")
-    if not (written := update_table(paths, table, records[0].trial.device if device else None)):
+    if not (written := merge_records(records, table)):
         raise ValueError(f"there is no timing in {', '.join(map(str, paths))}, so no table was written")
     rows = []
     for path in written:

@@ -1,5 +1,6 @@
 """tuner run"""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Tune a workload, and update the table."""
+    started = time.monotonic()  # the imports take seconds
     from tuner import search
     from tuner.cli.inputs import open_device, read_tasks
     from tuner.cli.output import say
@@ -59,6 +61,7 @@ def run(
         report = search.tune(
             chosen,
             budget=seconds,
+            started=started,
             device=device,
             results=results,
             table=None if table is None else Path(table),

@@ -19,21 +19,24 @@ StrPath = str | os.PathLike[str]
 
 
 def update_table(
-    results: Sequence[StrPath], table: StrPath | None = None, device: Identity | None = None
+    results: Sequence[StrPath],
+    table: StrPath | None = None,
+    device: Identity | None = None,
+    since_run: int = 0,
 ) -> list[Path]:
     """Compiles results files, merging into what each table holds. Gives the tables' paths.
 
     `table` is one device's file, a folder for a file per device, or None for the user's own tables.
-    With `device`, the trials of other devices are left out.
+    With `device`, the trials of other devices are left out. Of runs before `since_run`, only faults count.
     """
-    records = read_records(results)
-    return _update([r for r in records if device is None or r.trial.device.key == device.key], table)
+    records = read_records(results, since_run)
+    return merge_records([r for r in records if device is None or r.trial.device.key == device.key], table)
 
 
 def merge_trials(trials: Iterable[Trial], table: StrPath | None = None) -> list[Path]:
     """Like update_table, for trials just taken. An entry that is timed again becomes verified again."""
     now = time.time_ns() // 1_000_000
-    return _update([Record("", now, trial) for trial in trials], table)
+    return merge_records([Record("", now, trial) for trial in trials], table)
 
 
 def table_path(table: StrPath | None, device: Identity) -> Path:
@@ -57,7 +60,8 @@ def check_table(table: StrPath | None, device: Identity) -> Table | None:
     return present
 
 
-def _update(records: Sequence[Record], table: StrPath | None) -> list[Path]:
+def merge_records(records: Sequence[Record], table: StrPath | None) -> list[Path]:
+    """Like update_table, for results that have been read already."""
     by_device = grouped(records, lambda record: record.trial.device.key)
     devices = [found[-1].trial.device for found in by_device.values()]
     if len({table_path(table, device) for device in devices}) < len(devices):

@@ -23,8 +23,15 @@ from tuner.tables.shelf import findable_tables
 from tuner.workloads import Task
 
 _MOST_FOR_FINALS = 0.4  # of the budget
+_LEEWAY_FOR_FINALS, _LEEWAY_FOR_COMPILING = 0.6, 0.25
+_COMPILED_PER_S = 40_000  # trials
 _AFTER_INTERRUPT_S = 3.0
 _BESIDE_THE_WORKER = ("building", "listing", "sampling")
+
+
+def _leeway(seconds: float) -> float:
+    """How much longer than this a run may take."""
+    return max(5.0, seconds / 10)
 
 
 @dataclass
@@ -40,7 +47,7 @@ class Clock:
     @property
     def is_over(self) -> bool:
         """The finals may run a little past the budget, rather than leave a winner unchecked."""
-        end = self.budget + 0.6 * max(5.0, self.budget / 10)
+        end = self.budget + _LEEWAY_FOR_FINALS * _leeway(self.budget)
         if self.interrupted_at is not None:
             end = min(end, self.interrupted_at + _AFTER_INTERRUPT_S)
         return self.elapsed > end
@@ -107,15 +114,17 @@ class Campaign:
             self._device.identity, self._phase, clock.elapsed, clock.budget, trials, self._builds, tasks
         )
 
-    def conclude(self) -> DeviceReport:
-        """Updates the table from all that is stored."""
+    def conclude(self, run: int) -> DeviceReport:
+        """Updates the table from this run, and from as many earlier ones as there is time to compile."""
         self._phase = "done"
         identity, spent = self._device.identity, Stopwatch()
         for stopwatch in (self._stopwatch, *(station.stopwatch for station in self._stations)):
             spent.add(stopwatch.seconds)
         busy = sum(seconds for name, seconds in spent.seconds.items() if name not in _BESIDE_THE_WORKER)
         spent.add({"idle": max(0.0, len(self._stations) * self._clock.elapsed - busy)})
-        tables = update_table([self._store.path], self._settings.table, identity)
+        spare_s = _LEEWAY_FOR_COMPILING * _leeway(self._clock.elapsed)
+        since_run = min(run, self._store.first_run_within(int(spare_s * _COMPILED_PER_S)))
+        tables = update_table([self._store.path], self._settings.table, identity, since_run)
         results = [contest.result() for contest in self.crew.contests]
         statuses = dict(self.crew.statuses)
         return DeviceReport(identity, results, statuses, self._builds, spent.take(), next(iter(tables), None))

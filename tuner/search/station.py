@@ -1,15 +1,15 @@
 """A device of this machine, with its builders and its worker."""
 
-import tempfile
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
 from multiprocessing.connection import wait
-from pathlib import Path
 
 import pyopencl as cl
 
 from tuner.device import Program, describe, find_devices
 from tuner.search.builders import Builders, Survey, builder_count
+from tuner.search.folders import BuildFolder
 from tuner.search.jobs import Done, Event, Job, Refused
 from tuner.search.worker import Journal, Worker
 
@@ -28,8 +28,8 @@ class LocalStation:
         self.device = describe(handle)
         self.built: set[Program] = set()
         self.builders, self.build_seconds = max(1, builder_count(self.device) // neighbours), 0.5
-        self._folder = tempfile.TemporaryDirectory(prefix="opencl-tuner-", ignore_cleanup_errors=True)
-        place, folder = f"#{find_devices().index(handle)}", Path(self._folder.name)
+        self._folder = BuildFolder()
+        place, folder = f"#{find_devices().index(handle)}", self._folder.path
         self._worker = Worker(place, folder, subjects, journal, patience)
         self._builders = Builders(place, self.builders, folder)
         self.stopwatch = self._worker.stopwatch
@@ -100,7 +100,7 @@ class LocalStation:
         return events
 
     def close(self) -> None:
-        with self._folder:
+        with closing(self._folder):
             self._builders.close()
             self._worker.close()
 

@@ -30,6 +30,7 @@ def tune(
     tasks: Sequence[Task],
     *,
     budget: float,
+    started: float | None = None,
     device: str | None = None,
     results: Path | None = None,
     table: Path | None = None,
@@ -42,11 +43,14 @@ def tune(
 ) -> Report:
     """Searches for `budget` seconds in all, stores every trial in `results`, and updates `table`.
 
+    `started` is when the caller began, by time.monotonic(): up to half of the budget may be spent by now.
     `scheduler` is the address of a Dask scheduler, whose workers' devices are then tuned.
     Ctrl-C ends the search early, and the report says so.
     """
     clock, settings = Clock(budget), Settings(table, strategy, families, seed, use_prior)
     _check_arguments(tasks, budget, settings)
+    if started is not None:
+        clock.started = max(started, clock.started - budget / 2)
     tasks = _merged(tasks)
     handle = None if scheduler else select_device(device)
     subjects, patience = pickled_subjects(tasks), min(max(budget / 10, 3.0), 30.0)
@@ -69,9 +73,9 @@ def tune(
         except ResultsError:
             with suppress(ResultsError, TableError):  # what was stored may still make a table
                 for campaign in campaigns:
-                    campaign.conclude()
+                    campaign.conclude(journal.run)
             raise
-        reports = [campaign.conclude() for campaign in campaigns]
+        reports = [campaign.conclude(journal.run) for campaign in campaigns]
     if on_progress:
         for campaign in campaigns:
             on_progress(campaign.progress())

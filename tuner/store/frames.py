@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 _FORMULA_START = re.compile(r"^(?=\s*[=+\-@]|[\t\r\n])")
 
 
-def read_records(paths: Iterable[str | os.PathLike[str]]) -> list[Record]:
+def read_records(paths: Iterable[str | os.PathLike[str]], since_run: int = 0) -> list[Record]:
     """The trials of several files, oldest first. A run that was copied into several counts once."""
     runs: dict[str, list[Record]] = {}
     for path in paths:
         found: dict[str, list[Record]] = {}
         with Store(path, create=False) as store:
-            for record in store.records():
+            for record in store.records(since_run):
                 found.setdefault(record.run, []).append(record)
         runs |= {name: records for name, records in found.items() if len(records) > len(runs.get(name, ()))}
     # A run keeps its own order, even if the clock was set back during it.

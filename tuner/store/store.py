@@ -31,9 +31,9 @@ _RELATED = """id IN (
             row_number() OVER (PARTITION BY device, problem ORDER BY time_us / drift),
             row_number() OVER (PARTITION BY device, problem ORDER BY id * 2654435761 % 4294967296)) AS place
         FROM (
-            SELECT * FROM trials WHERE +problem IN (SELECT id FROM problems WHERE operator = ?1)
-            AND stage = 'search' AND status = 'ok' AND time_us > 0 ORDER BY id DESC LIMIT 20 * ?2))
-    ORDER BY place * (CASE WHEN device IN ({own}) THEN 1 ELSE 3 END), id DESC LIMIT ?2)"""
+            SELECT * FROM trials WHERE +problem IN (SELECT id FROM problems WHERE operator = ?)
+            AND stage = 'search' AND status = 'ok' AND time_us > 0 ORDER BY id DESC LIMIT 20 * ?))
+    ORDER BY place * (CASE WHEN device IN ({own}) THEN 1 ELSE 3 END), id DESC LIMIT ?)"""
 
 
 class Record(NamedTuple):
@@ -119,13 +119,20 @@ class Store:
 
     def related(self, device: Identity, operator: str, most: int) -> list[Trial]:
         """Recent timings of any problem and device: each problem's best and as many others at random."""
+        most = max(most, 0)
         with self._using():
-            return self._select(_RELATED.format(own=self._ids_of(device)), (operator, max(most, 0)))
+            return self._select(_RELATED.format(own=self._ids_of(device)), (operator, most, most))
 
-    def records(self) -> list[Record]:
-        """Everything in the file, oldest first."""
+    def records(self, since_run: int = 0) -> list[Record]:
+        """The trials from that run on, and every fault, oldest first."""
         with self._using():
-            return self._records("1", ())
+            return self._records(f"run >= ? OR {schema.IS_FAULT}", (since_run,))
+
+    def first_run_within(self, trials: int) -> int:
+        """The run from which on the file holds about this many trials at most."""
+        with self._using():
+            query = "SELECT run FROM trials ORDER BY id DESC LIMIT 1 OFFSET ?"
+            return next((run + 1 for (run,) in self._db.execute(query, (trials,)).fetchall()), 0)
 
     @contextmanager
     def _using(self, to_write: bool = False) -> Iterator[None]:
