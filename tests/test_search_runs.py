@@ -17,6 +17,7 @@ from scaling import Scale, Size
 
 from tuner.operators import Config
 from tuner.search import campaign, compare, tune
+from tuner.search.children import Child
 from tuner.search.folders import BuildFolder
 from tuner.store import Stage, Status, Store
 from tuner.tables import choices, read_table
@@ -152,6 +153,15 @@ def test_killed_children_are_replaced_and_ctrl_c_leaves_a_table(home, device):
     assert {trial.status for trial in stored(home)} == {Status.OK}
     assert max(Counter(trial.config for trial in stored(home)).values()) == 1
     assert next(choices(Scale(["right", "slow"], range(1, 257)), Size(1 << 16), device)).source == "exact"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_does_not_reach_a_child_that_is_still_starting():
+    child = Child(lambda receive, send: send(receive()))
+    child.send("here")
+    os.kill(child._process.pid, signal.SIGINT)
+    assert wait_until(child.messages)[0] == "here"
+    child.kill()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="limits the size of files")

@@ -125,6 +125,7 @@ def read(view: Array, queue: cl.CommandQueue | None = None) -> HostArray:
     reaches = [stride * (size - 1) for stride, size in zip(view.strides, view.shape, strict=True)]
     start, end = (view.offset + sum(side(reach, 0) for reach in reaches) for side in (min, max))
     source: Any = view.base_data
+    assert view.context is not None
     queue = view.queue or queue or cl.CommandQueue(view.context)
     if isinstance(source, cl.SVMPointer):  # which is copied only from its beginning
         start, span = 0, np.empty(end + view.dtype.itemsize, np.uint8)

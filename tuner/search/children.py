@@ -5,8 +5,9 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from typing import Any, NamedTuple
 
 import psutil
@@ -40,7 +41,8 @@ class Child:
         self._process = context.Process(
             target=_main, args=(theirs, serve, arguments), env=_ENVIRONMENT, daemon=True
         )
-        self._process.start()
+        with _holding_back_ctrl_c():
+            self._process.start()
         theirs.close()
 
     def send(self, message: object) -> None:
@@ -83,6 +85,20 @@ class Child:
         if wait:
             self._process.join()
             self.connection.close()
+
+
+@contextmanager
+def _holding_back_ctrl_c() -> Iterator[None]:
+    """Where a child can inherit this, Ctrl-C does not break into the imports that come before `_main`."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # its own first start would lift the block
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _main(connection: Any, serve: Callable[..., None], arguments: tuple[object, ...]) -> None:
