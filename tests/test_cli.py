@@ -151,6 +151,13 @@ def test_results_go_to_csv_and_to_optuna(results, tmp_path):
     assert "would be lost" in invoke("results", results, "--csv", results, status=1).stderr
 
 
+@pytest.mark.parametrize("command", ["results --csv", "results --optuna", "report -o"])
+def test_no_export_is_written_over_other_results(results, command, tmp_path):
+    (other := tmp_path / "other.db").write_bytes(results.read_bytes())
+    assert "holds results" in invoke(*command.split(), other, results, status=1).stderr
+    assert other.read_bytes() == results.read_bytes()
+
+
 @pytest.mark.parametrize(
     ("text", "seconds"), [("90s", 90), ("1.5M", 90), ("1h 30m", 5400), ("20", 20), (0.5, 0.5)]
 )

@@ -13,7 +13,7 @@ from tuner.device import Device, Identity, describe, select_device
 from tuner.operators import Operator, key_of
 from tuner.operators.families import is_among
 from tuner.operators.loading import load_operators
-from tuner.store import Record, default_results_path, read_records
+from tuner.store import Record, ResultsError, Store, default_results_path, read_records
 from tuner.tables import Choice, choices
 from tuner.tuning import check_writable
 from tuner.workloads import Skipped, Task, read_workload
@@ -78,7 +78,17 @@ def read_results(paths: list[Path] | None, device: str | None) -> tuple[list[Pat
 def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
     if any(path.resolve() == Path(other).resolve() for other in inputs):
         raise ValueError(f"{path} is an input, and would be lost: name another file to write")
+    if path.is_file() and _holds_results(path):
+        raise ValueError(f"{path} holds results, which would be lost: name another file to write")
     check_writable(path)
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        Store(path, create=False).close()
+    except ResultsError:
+        return False
+    return True
 
 
 def _is_named(device: Identity, name: str) -> bool:

@@ -42,6 +42,7 @@ def results(
 
 
 def _export_studies(trials: Iterable["Trial"], storage: str) -> int:
+    from optuna.exceptions import OptunaError
     from sqlalchemy.exc import SQLAlchemyError
 
     from tuner.runtime.recording import spelled
@@ -57,6 +58,6 @@ def _export_studies(trials: Iterable["Trial"], storage: str) -> int:
     try:
         for name, observations in studies.items():
             export_study(storage, name, observations)
-    except (SQLAlchemyError, ImportError) as error:
+    except (OptunaError, SQLAlchemyError, ImportError) as error:
         raise ValueError(f"--optuna: the storage cannot be used: {str(error).splitlines()[0]}") from None
     return len(studies)
