@@ -1,7 +1,7 @@
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cloudpickle
@@ -119,6 +119,34 @@ def test_a_loaded_operator_travels_without_its_file(tmp_path):
     path.unlink()
     copy = pickle.loads(cloudpickle.dumps(operator))
     assert copy.tensors(copy.problem(rows="2", columns="3"))["y"].shape == (2, 3)
+
+
+def test_an_operator_file_may_import_the_modules_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "neighbour.py").write_text("NAME = 'from_next_door'")
+    path = edited_example(tmp_path, 'name = "softmax"', "from neighbour import NAME as name")
+    assert [operator.name for operator in load_operators(path)] == ["from_next_door"]
+
+
+def test_what_was_found_wrong_is_not_served_and_the_way_out_is_named(home):
+    class Misjudged(Decay):
+        def reference(self, problem, inputs):
+            return {"state": inputs["state"], "before": inputs["state"]}
+
+    def skipped(operator):
+        return tuner.tune((operator, {"count_of_cells": 64}), budget=40).devices[0].tasks[0].skipped
+
+    assert "the last was wrong" in skipped(Misjudged)
+    for look_up in (tuner.choose, tuner.configure):
+        with pytest.raises(ValueError, match="failed a check while it was tuned"):
+            look_up(Decay, count_of_cells=64)
+    assert "-DREVISION=2" in skipped(Decay)
+
+    class Revised(Decay):
+        families = (replace(Decay.families[0], options=["-DBUMP=1", "-DREVISION=2"]),)
+
+    assert not skipped(Revised)
+    assert tuner.choose(Revised, count_of_cells=64).source == "exact"
 
 
 def test_an_instance_stands_for_its_class(tmp_path):

@@ -15,6 +15,7 @@ from tuner.operators.families import is_among
 from tuner.operators.loading import load_operators
 from tuner.store import Record, ResultsError, Store, default_results_path, read_records
 from tuner.tables import Choice, choices
+from tuner.tables.lookup import no_choice
 from tuner.tuning import check_writable
 from tuner.workloads import Skipped, Task, read_workload
 
@@ -59,6 +60,8 @@ def first_choice(
     for choice in choices(task.operator, task.problem, device, table):
         if is_among(choice.config, families):
             return choice
+    if not families:
+        raise no_choice(task.operator, task.problem, device)
     return Choice(task.operator.default(task.problem, device, families), "default")
 
 

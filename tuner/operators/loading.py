@@ -33,6 +33,8 @@ def load_operators(path: str | os.PathLike[str]) -> list[Operator[Any]]:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     module = types.ModuleType(f"tuner_operators_{next(_loads)}")
     module.__file__ = str(path)
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # for the modules beside it. Child processes inherit this.
     # Dataclasses need their module to be findable. Once it is not, cloudpickle sends its classes by value.
     sys.modules[module.__name__] = module
     try:

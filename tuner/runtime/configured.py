@@ -23,6 +23,7 @@ from tuner.runtime.launcher import Launcher, Prepared
 from tuner.runtime.operands import OFFSET_PERIOD_BYTES, Operand, Quantized
 from tuner.runtime.workspace import Lane, lane_of
 from tuner.tables import Choice, TableSource, choices
+from tuner.tables.lookup import no_choice
 
 _log = logging.getLogger("tuner")
 _KEPT_BINDINGS = 64
@@ -234,9 +235,7 @@ class Configured(Generic[P]):
             return _Binding(problem, choice, launcher, prepared)
         if refusals:
             raise refusals[0]
-        raise ValueError(
-            f"no configuration of {self.operator.name} is valid for {problem} on {device.identity}"
-        )
+        raise no_choice(self.operator, problem, device)
 
     def _choices(self, problem: P, device: Device) -> Iterator[Choice]:
         if self._config is None:

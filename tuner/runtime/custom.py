@@ -13,6 +13,7 @@ from tuner.operators.problems import P, key_fields
 from tuner.runtime.configured import Configured, Views
 from tuner.runtime.operands import Operand
 from tuner.tables import Choice, TableSource, choices
+from tuner.tables.lookup import no_choice
 
 
 class Custom(Configured[P]):
@@ -94,8 +95,9 @@ def choose(
     """Looks up the configuration that `configure` would try first, and builds nothing."""
     operator = checked_operator(operator)
     problem, device = _problem(operator, fields), describe((queue or default_queue()).device)
-    first = next(choices(operator, problem, device, table), None)
-    return first or Choice(operator.default(problem, device), "default")  # which says why there is none
+    for choice in choices(operator, problem, device, table):
+        return choice
+    raise no_choice(operator, problem, device)
 
 
 def _problem(operator: Operator[P], fields: dict[str, object]) -> P:

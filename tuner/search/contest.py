@@ -14,6 +14,11 @@ from tuner.workloads import Task
 
 Faults = set[tuple[Config, str]]  # configurations with their versions, as in Store.faulty
 
+_HOW_TO_RETRY = (
+    "That was in an earlier run. Failures are remembered until the family's source or options change: "
+    "after mending an operator's Python, give its Family an option such as -DREVISION=2"
+)
+
 
 class Contest:
     """`faults` is shared by all the contests of an operator."""
@@ -106,4 +111,6 @@ class Contest:
         reason = self.skipped or "the run ended before it was timed"
         if not self.skipped and (last := next((t for t in reversed(self.trials) if t.message), None)):
             reason = f"no configuration worked; the last was {last.status}: {last.message}"
+            if not self.searched:
+                reason += f"\n{_HOW_TO_RETRY}"
         return TaskResult(self.task, self.searched, self.default, skipped=reason)

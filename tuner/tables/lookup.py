@@ -27,6 +27,18 @@ def choices(
             served.add(config)
 
 
+def no_choice(operator: Operator[Any], problem: Any, device: Device) -> ValueError:
+    """Why `choices` gave nothing."""
+    try:
+        operator.default(problem, device)
+    except ValueError as error:
+        return error
+    return ValueError(
+        f"every configuration of {operator.name} that could serve {problem} on {device.identity} failed a "
+        "check while it was tuned. A change to its family's source or options clears that record"
+    )
+
+
 def table_timings(operator: Operator[Any], device: Device) -> Iterator[tuple[Key, Config, float]]:
     """What the findable tables know, as a prior. Each problem's times, in us, are of one device."""
     declares = cache(operator.declares)
