@@ -1,5 +1,6 @@
 """Element types, under the names that problems, files and the command line use."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ def to_numpy(dtype: DTypeLike) -> np.dtype[Any]:
     if isinstance(dtype, str):
         dtype = _NUMPY_NAMES.get(stored_as(dtype), dtype)
         if dtype == "bfloat16":
+            # Importing numpy.ma walks a table that ml_dtypes adds to, so no thread may be left to do that.
+            importlib.import_module("numpy.ma")
             import ml_dtypes  # only programs that use BF16 need the package
 
             dtype = ml_dtypes.bfloat16
