@@ -61,7 +61,7 @@ def test_from_a_recording_to_a_tuned_call_in_a_new_process_and_a_report(tmp_path
     [row] = json.loads(outcome.stdout)
     assert (row["m"], row["n"], row["k"], row["count"]) == (24, 40, 56, 1)
     assert 0 < row["time_us"] <= row["default_us"]
-    for part in (str(device.identity), "geometric mean", "timing", row["table"], str(home / "results.db")):
+    for part in (str(device.identity), "geometric mean", "Time, ", row["table"], str(home / "results.db")):
         assert part in outcome.stderr
 
     shapes = "*(tuner.TensorInfo((rows, 56), 'f32') for rows in (24, 40))"
