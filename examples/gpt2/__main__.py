@@ -21,6 +21,17 @@ def tokens_per_second(model, prompt, count):
     return statistics.median(rates[1:])
 
 
+def summarize(report):
+    """The tuner times kernels in turns, so a busy machine sways its figures less than tokens per second."""
+    tuned = [result for result in report.tasks if result.speedup]
+    print(f"Tuned {len(tuned)} of {len(report.tasks)} problems")
+    if tuned:
+        default = sum(result.task.count * result.default_us for result in tuned) / 1000
+        best = sum(result.task.count * result.best_us for result in tuned) / 1000
+        print(f"Their kernels took {default:.1f} ms for the text, and now take {best:.1f} ms")
+        print(f"Table: {report.table}")
+
+
 def main():
     parser = argparse.ArgumentParser("python -m examples.gpt2", description=__doc__)
     parser.add_argument("prompt", nargs="?", default="The best way to make a program faster is")
@@ -42,8 +53,7 @@ def main():
     print(f"Before tuning: {before:.1f} tokens/s. Tuning for {options.budget}...", flush=True)
 
     report = tuner.tune(options.workload, options.budget, operators=[LayerNorm(), CausalSoftmax()])
-    tuned = [not task.skipped for task in report.devices[0].tasks]
-    print(f"Tuned {sum(tuned)} of {len(tuned)} problems", *report.tables, sep=": ")
+    summarize(report.devices[0])
     after = tokens_per_second(GPT2(config, weights), prompt, options.tokens)
     print(f"After tuning: {after:.1f} tokens/s, {after / before:.2f} times as many")
 
