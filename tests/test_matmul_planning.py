@@ -59,7 +59,9 @@ def test_validate_names_the_fault(lhs, rhs, options, error, message):
 
 
 def test_validate_gives_the_result():
-    assert tuner.MatMul.validate(info(4, 1, 3, 2), info(6, 3, 5), adj_lhs=True) == info(4, 6, 2, 5)
+    assert tuner.MatMul.validate(info(4, 1, 3, 2), info(6, 3, 5), adj_lhs=True, queue=None) == info(
+        4, 6, 2, 5
+    )
 
 
 def test_a_call_has_the_key_that_a_workload_gives():

@@ -70,7 +70,10 @@ class MatMul(Configured[MatMulProblem]):
     @staticmethod
     def validate(lhs: Description, rhs: Description, **options: Any) -> TensorInfo:
         """Raises what configuring would, without a device. Gives the result's description."""
-        return _describe(lhs, rhs, **options)[1]["out"]
+        described = {
+            name: value for name, value in options.items() if name not in ("queue", "config", "table")
+        }
+        return _describe(lhs, rhs, **described)[1]["out"]
 
     def __call__(
         self,
