@@ -135,9 +135,10 @@ class Elementwise(Combining[ElementwiseProblem]):
 
     def defaults(self, problem: ElementwiseProblem, device: Device) -> Iterator[Config]:
         # With so few bytes to each result, instructions set the pace, and longer items have fewer of them.
-        is_arithmetic_bound = problem.broadcast != "none" and (
-            self.name == "power" or problem.dtype[0] == "q"
+        is_costly = problem.dtype in dtypes.QUANTIZED.values() or (
+            self.name == "power" and problem.dtype != "f32"
         )
+        is_arithmetic_bound = is_costly and problem.broadcast != "none"
         for config in super().defaults(problem, device):
             if is_arithmetic_bound and config.vectors_per_item > 1:
                 yield config.replace(vectors_per_item=4, group_size=min(128, config.group_size))
