@@ -55,7 +55,8 @@ def test_tutorial(scratch):
     tiny_gpt2.save(scratch / "openai-community" / "gpt2")  # a folder goes before the hub's model of its name
     run_page("docs/tutorial.md")
 
-    assert "matmul" in (scratch / "report.html").read_text(encoding="utf-8")
     shipped = ["--operators", "examples/gpt2/operators.py", "--table", "gpt2-table.json"]
-    choices = rows_of("explain", "gpt2.csv", *shipped)
-    assert {Path(row["table"]).name for row in choices if row["source"] == "exact"} >= {"gpt2-table.json"}
+    tuned = [row for row in rows_of("explain", "gpt2.csv", *shipped) if row["source"] == "exact"]
+    assert {Path(row["table"]).name for row in tuned} >= {"gpt2-table.json"}
+    report = (scratch / "report.html").read_text(encoding="utf-8")
+    assert all(row["operator"] in report for row in tuned)  # a slow compiler leaves some untuned

@@ -166,7 +166,8 @@ def test_ctrl_c_does_not_reach_a_child_that_is_still_starting():
 
 @pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
 def test_a_full_disk_is_a_clear_error_that_keeps_what_was_stored(home):
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))"
+    # The store's log outgrows this, and PoCL's preprocessed source does not.
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))"
     _, errors = start(home, n=4096, before=limit).communicate(timeout=60)
     assert f"ResultsError: {home / 'results.db'}" in errors.splitlines()[-1]
     assert Status.OK in {trial.status for trial in stored(home)}
