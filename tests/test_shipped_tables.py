@@ -1,5 +1,8 @@
 """The table in heuristics/, as the device that it is for would see it."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,3 +40,11 @@ def test_its_entries_are_the_winners_of_the_shipped_results():
     for entry in TABLE.entries:
         best = winner(by_problem[frozenset(entry.key.items())], set())
         assert entry.time_us == pytest.approx(best.time_us, rel=0.011)  # entries may share a kernel within 1%
+
+
+def test_its_results_compile_to_the_same_bytes_however_strings_hash(tmp_path):
+    command = [sys.executable, "-m", "tuner", "compile", ROOT / "results" / "h100-portable.db", "--table"]
+    for seed in "12":
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        subprocess.run([*command, tmp_path / f"{seed}.json"], env=environment, check=True)
+    assert (tmp_path / "1.json").read_text() == (tmp_path / "2.json").read_text()

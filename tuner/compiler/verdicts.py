@@ -58,13 +58,13 @@ class Evidence:
         current = [trial for trial in telling if self._is_current(trial)]
         last = {trial.config: trial for trial in current}
         faults = {(trial.config, trial.version) for trial in trials if is_fault(trial)}
-        self.failed = {
+        self.failed = dict.fromkeys(  # in order, which a set's would not be from one process to the next
             config
             for config, trial in last.items()
             if trial.status is not Status.OK
             or (kernel := (config, trial.version)) in faults
             or kernel in faulty
-        }
+        )
         self.timed = [trial for trial in current if _is_timed(trial) and trial.config not in self.failed]
 
     def counts(self, trial: Trial) -> bool:
