@@ -17,7 +17,6 @@ DESKTOP_GPU = Device(
     shares_host_memory=False,
     max_image_shape=(32768, 32768),
     vector_floats=1,
-    has_exact_division=True,
     extensions=frozenset(),
 )
 PHONE_GPU = replace(

@@ -1,7 +1,6 @@
 """Tuning from Python: a workload and a budget go in, and the table is updated."""
 
 import logging
-import os
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tuner import search
-from tuner.device.files import data_folder
+from tuner.device.files import StrPath, data_folder, names_folder
 from tuner.operators import Operator
 from tuner.store import default_results_path
 from tuner.units import seconds_in
 from tuner.workloads import Source, Task, read_workload, sample
-
-StrPath = str | os.PathLike[str]
 
 _log = logging.getLogger("tuner")
 _FEWEST_SAMPLED = 100
@@ -70,7 +67,7 @@ def prepare(
     """Checks that the outcome can be kept, and gives the tasks that the budget has room for."""
     results_file = default_results_path() if results is None else Path(results)
     check_writable(results_file)
-    if table is None or Path(table).is_dir() or os.fspath(table).endswith(("/", os.sep)):
+    if table is None or names_folder(table):
         check_writable(Path(table or data_folder() / "tables") / "any.json")
     elif Path(table).resolve() == results_file.resolve():
         raise ValueError(f"the results and the table must be two files, not both {table}")

@@ -1,7 +1,6 @@
 """tuner build and tuner export"""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,8 +12,6 @@ if TYPE_CHECKING:
     from tuner.cli.plan_files import Planned
     from tuner.runtime.workspace import Lane
     from tuner.workloads import Task
-
-_MOST_REFUSALS = 16
 
 
 def build(
@@ -76,20 +73,15 @@ def _built(tasks: Sequence["Task"], lane: "Lane", table: Path | None) -> Iterato
     from tuner.cli.output import console
     from tuner.cli.plan_files import Planned
     from tuner.device import BuildError, describe
-    from tuner.runtime.launcher import Launcher
+    from tuner.runtime.configured import first_accepted
     from tuner.tables import choices
 
     device, screen = describe(lane.device), console(stderr=True)
     for task in track(tasks, "Building", console=screen, transient=True, disable=not screen.is_terminal):
-        refusal = "it has no valid configuration"
-        for choice in islice(choices(task.operator, task.problem, device, table), _MOST_REFUSALS):
-            plan = task.operator.plan(task.problem, choice.config, device)
-            try:
-                Launcher(lane, plan, list(task.operator.tensors(task.problem)))
-            except BuildError as error:
-                refusal = str(error)
-            else:
-                yield Planned(task, choice, plan)
-                break
-        else:
-            raise BuildError(f"{task.label}: {refusal}")
+        operator, problem = task.operator, task.problem
+        candidates, names = choices(operator, problem, device, table), list(operator.tensors(problem))
+        try:
+            choice, plan, _ = first_accepted(lane, operator, problem, candidates, names)
+        except BuildError as error:
+            raise BuildError(f"{task.label}: {error}") from None
+        yield Planned(task, choice, plan)

@@ -10,12 +10,11 @@ from filelock import FileLock
 from tuner.compiler.compiling import compile_table
 from tuner.compiler.grouping import grouped
 from tuner.device import Identity
+from tuner.device.files import StrPath, names_folder
 from tuner.runtime.functions import reload_tables
 from tuner.store import Record, Trial, read_records
 from tuner.tables import Table, TableError, read_table, user_table_path
 from tuner.tables.files import write_table
-
-StrPath = str | os.PathLike[str]
 
 
 def update_table(
@@ -43,8 +42,7 @@ def table_path(table: StrPath | None, device: Identity) -> Path:
     """Where update_table writes this device's table."""
     if table is None:
         return user_table_path(device)
-    is_folder = Path(table).is_dir() or os.fspath(table).endswith(("/", os.sep))
-    return Path(table) / user_table_path(device).name if is_folder else Path(table)
+    return Path(table) / user_table_path(device).name if names_folder(table) else Path(table)
 
 
 def check_table(table: StrPath | None, device: Identity) -> Table | None:

@@ -22,7 +22,6 @@ class Device:
     shares_host_memory: bool
     max_image_shape: tuple[int, int]  # width and height in pixels; zeros without images
     vector_floats: int
-    has_exact_division: bool
     extensions: frozenset[str]
 
     @property
@@ -65,6 +64,5 @@ def describe(device: cl.Device) -> Device:
         shares_host_memory=bool(device.host_unified_memory),
         max_image_shape=images,
         vector_floats=device.native_vector_width_float,
-        has_exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         extensions=extensions,
     )

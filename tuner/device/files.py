@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+StrPath = str | os.PathLike[str]
+
 
 def data_folder() -> Path:
     """Holds the user's results and tables."""
@@ -33,3 +35,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def names_folder(path: StrPath) -> bool:
+    return Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep))

@@ -1,7 +1,7 @@
 """Fill in the report's page."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from tuner.compiler.compiling import compile_table
+from tuner.compiler.grouping import grouped
 from tuner.operators import Operator
 from tuner.operators.registry import BUILT_IN
 from tuner.report import charts, trials
@@ -20,9 +21,7 @@ from tuner.units import duration, ratio
 def render(records: Sequence[Record], weights: Weights, operators: Iterable[Operator[Any]] = ()) -> str:
     """One page that needs no other file, with a part for each device in the records."""
     known = {**BUILT_IN, **{operator.name: operator for operator in operators}}
-    by_device = defaultdict(list)
-    for record in records:
-        by_device[record.trial.device.key].append(record)
+    by_device = grouped(records, lambda record: record.trial.device.key)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {
         "duration": duration,

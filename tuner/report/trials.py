@@ -1,7 +1,6 @@
 """What one device's trials say of the search: its progress, its failures and which parameters mattered."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import pandas as pd
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.inspection import permutation_importance
 
+from tuner.compiler.grouping import grouped
 from tuner.report.findings import ProblemName
 from tuner.store import Record, Stage, Status, Trial
 from tuner.tables.keys import fields_of
@@ -31,10 +31,8 @@ def problem_of(trial: Trial) -> ProblemName:
 
 
 def failures(trials: Sequence[Trial]) -> list[Failure]:
-    groups = defaultdict(list)
-    for trial in trials:
-        if trial.status is not Status.OK:
-            groups[trial.status.value, _family(trial)].append(trial)
+    failed = (trial for trial in trials if trial.status is not Status.OK)
+    groups = grouped(failed, lambda trial: (trial.status.value, _family(trial)))
     found = (
         Failure(*key, len(of), f"{of[0].config}: {of[0].message}".strip(": ")) for key, of in groups.items()
     )
@@ -64,10 +62,7 @@ def progress(records: Sequence[Record], counts: Mapping[ProblemName, float]) -> 
 
 def importance(trials: Sequence[Trial]) -> dict[str, dict[str, float]]:
     """For each of the most measured families, its parameters' shares of the differences in speed."""
-    families = defaultdict(list)
-    for trial in trials:
-        if trial.stage is Stage.SEARCH and _time(trial):
-            families[_family(trial)].append(trial)
+    families = grouped((trial for trial in trials if trial.stage is Stage.SEARCH and _time(trial)), _family)
     ranked = sorted(families.items(), key=lambda item: -len(item[1]))[:_MOST_FAMILIES]
     return {name: shares for name, of in ranked if len(of) >= _FEWEST_TRIALS and (shares := _shares(of))}
 

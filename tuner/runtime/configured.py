@@ -13,7 +13,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from tuner.device import BuildError, Device, default_queue, describe
-from tuner.operators import Config, Operator, TensorInfo
+from tuner.operators import Config, Operator, Plan, TensorInfo
 from tuner.operators.problems import P
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
@@ -215,27 +215,15 @@ class Configured(Generic[P]):
         return binding
 
     def _build(self, lane: Lane, problem: P) -> _Binding:
-        """Takes the first choice that the driver accepts."""
-        device = describe(lane.device)
-        refusals = []
-        for choice in islice(self._choices(problem, device), _MOST_REFUSALS):
-            plan = self.operator.plan(problem, choice.config, device)
-            try:
-                launcher = Launcher(lane, plan, self._names)
-            except BuildError as error:
-                _log.info("%s refused %s: %s", device.identity, choice.config, error)
-                refusals.append(error)
-                continue
-            if not plan.preparation:
-                return _Binding(problem, choice, launcher, Prepared())
-            # Other scales, or another view of the result, need not prepare the same thing again.
-            key = lane.place, pickle.dumps(plan.preparation)
-            prepared = self._prepared.get(key) or self._prepare(lane, launcher)
-            self._prepared = {key: prepared}
-            return _Binding(problem, choice, launcher, prepared)
-        if refusals:
-            raise refusals[0]
-        raise no_choice(self.operator, problem, device)
+        candidates = self._choices(problem, describe(lane.device))
+        choice, plan, launcher = first_accepted(lane, self.operator, problem, candidates, self._names)
+        if not plan.preparation:
+            return _Binding(problem, choice, launcher, Prepared())
+        # Other scales, or another view of the result, need not prepare the same thing again.
+        key = lane.place, pickle.dumps(plan.preparation)
+        prepared = self._prepared.get(key) or self._prepare(lane, launcher)
+        self._prepared = {key: prepared}
+        return _Binding(problem, choice, launcher, prepared)
 
     def _choices(self, problem: P, device: Device) -> Iterator[Choice]:
         if self._config is None:
@@ -254,6 +242,22 @@ class Configured(Generic[P]):
         return launcher.prepare(
             lane, buffers, offsets, [e for array in self._constants for e in array.events]
         )
+
+
+def first_accepted(
+    lane: Lane, operator: Operator[P], problem: P, candidates: Iterator[Choice], names: Sequence[str]
+) -> tuple[Choice, Plan, Launcher]:
+    """Builds the candidates in turn until the driver accepts one. `names` orders the launcher's tensors."""
+    device = describe(lane.device)
+    refusals = []
+    for choice in islice(candidates, _MOST_REFUSALS):
+        plan = operator.plan(problem, choice.config, device)
+        try:
+            return choice, plan, Launcher(lane, plan, names)
+        except BuildError as error:
+            _log.info("%s refused %s: %s", device.identity, choice.config, error)
+            refusals.append(error)
+    raise refusals[0] if refusals else no_choice(operator, problem, device)
 
 
 def _remember(bindings: dict[Hashable, _Binding], key: Hashable, binding: _Binding) -> None:
