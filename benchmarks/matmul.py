@@ -3,7 +3,6 @@
 python benchmarks/matmul.py [WORKLOAD] [--dtype f32,f16] [--table NAME=FILE] [--clblast-parameters FILE]
 
 `tuner` is what a call gets from the tables that it finds, and `default` what it gets from none.
-`in sequence` is `tuner` inside tuner.sequence(), where calls have no events, as cuBLAS's have none.
 Each --table adds a column for F32.
 --clblast-parameters is JSON: for each shape's name, a "routine" and parameters by kernel.
 --recorded is a CSV with `name` and `clblast_best_us`; the quicker of that and this run's counts.
@@ -161,10 +160,6 @@ def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
     clock, torch = peers.OpenCLClock(select_device()), peers.cuda_torch()
     queue, is_cpu = clock.queue, clock.is_cpu
 
-    def sequenced(call: Callable[[], Any], count: int) -> float:
-        with tuner.sequence(queue):
-            return clock(call, count)
-
     parameters = json.loads(options.clblast_parameters.read_text()) if options.clblast_parameters else {}
     routines = {task: parameters.get(shape_name(task), {}).get("routine", "gemm") for task in tasks}
     has_clblast = [bool(clblast.library()) and task.problem.dtype == "f32" for task in tasks]
@@ -193,7 +188,6 @@ def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
         if with_clblast:
             calls["clblast"] = clblast.product(queue, shape.problem, routines[shape.task])
         contenders = shape.on_opencl(clock, calls)
-        contenders["in sequence"] = peers.Contender(contenders["tuner"].call, sequenced)
         if is_cpu and shape.problem.dtype == "f32":
             contenders["numpy"] = shape.on_library("numpy", np, np.asarray, peers.host_batch_us)
         elif torch and not is_cpu and not shape.problem.is_quantized:
@@ -236,7 +230,7 @@ def summarize(rows: list[dict[str, Any]]) -> None:
                     shape: us[peer] / us[own] for shape, us in times.items() if own in us and peer in us
                 }
                 compare(f"{own} against {peer}", ratios)
-                if own in ("tuner", "in sequence"):
+                if own == "tuner":
                     compare("  over 10 GFLOP", {shape: ratios[shape] for shape in ratios.keys() & large})
 
 

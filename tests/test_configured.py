@@ -168,35 +168,54 @@ def test_no_array_is_kept_after_a_call():
     assert alive() is None
 
 
-def test_a_sequence_gives_its_results_one_event_at_its_end(queue, op):
+def test_calls_on_one_queue_make_no_event_until_one_is_read(queue, op, monkeypatch):
     lhs, rhs = cla.to_device(queue, LHS), cla.to_device(queue, RHS)
-    with tuner.sequence(queue):
+    with monkeypatch.context() as patched:
+        patched.delattr(cl, "enqueue_marker")
+        patched.delattr(cl, "enqueue_nd_range_kernel")
         first = op(lhs, rhs)
         second = tuner.matmul(first, first)
-        assert first.events == second.events == []
-    assert len(first.events) == 1
-    assert first.events == second.events
-    np.testing.assert_array_equal(second.get(cl.CommandQueue(queue.context)), (LHS @ RHS) @ (LHS @ RHS))
+    assert [type(event) for event in second.events] == [cl.Event]
+    assert len(second.events) == 1
+    square = (LHS @ RHS) @ (LHS @ RHS)
+    np.testing.assert_array_equal(second.get(cl.CommandQueue(queue.context)), square)
+    assert cla.sum(op(lhs, rhs) + second).get() == (LHS @ RHS + square).sum()
 
 
-def test_a_sequence_waits_for_its_inputs_and_another_queue_for_the_sequence(queue, op):
-    writer, reader = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
+READERS = {
+    "operator": lambda array, queue: tuner.matmul(array, np.eye(8, dtype=np.float32), queue=queue),
+    "arithmetic": lambda array, queue: array.with_queue(queue) * 1,
+    "copy": lambda array, queue: array.copy(queue=queue),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("through", ["itself", "an earlier view", "a later view"])
+def test_another_queue_waits_for_a_result(queue, op, reader, through):
+    writer, other = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
     lhs, source, rhs, product = (cla.to_device(queue, x) for x in (0 * LHS, LHS, RHS, 0 * LHS @ RHS))
-    square = tuner.MatMul(product, product)
+    READERS[reader](product, other).finish()  # so that nothing is built while the gate is shut
+    seen = product[:] if through == "an earlier view" else product
     gate = cl.UserEvent(queue.context)
     lhs.add_event(cl.enqueue_copy(writer, lhs.data, source.data, wait_for=[gate]))
     try:
-        with tuner.sequence(queue):
-            op(lhs, rhs, out=product)
-            result = square(product, product, queue=reader)
-        reader.flush()
-        time.sleep(0.05)
-        assert result.events[0].command_execution_status > 0
+        op(lhs, rhs, out=product)
+        result = READERS[reader](product[:] if through == "a later view" else seen, other)
+        ready = result.events[-1]
+        other.flush()
+        time.sleep(0.02)
+        assert ready.command_execution_status > 0
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
         writer.flush()
         queue.flush()
-    np.testing.assert_array_equal(result.get(), (LHS @ RHS) @ (LHS @ RHS))
+    np.testing.assert_array_equal(result.get(), LHS @ RHS)
+
+
+def test_a_profiling_queue_gives_the_launch_its_own_event(queue, op):
+    own = cl.CommandQueue(queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    result = op(cla.to_device(own, LHS), RHS)
+    assert result.events[-1].command_type == cl.command_type.NDRANGE_KERNEL
 
 
 def test_a_queue_that_is_out_of_order(queue, op):
@@ -205,7 +224,6 @@ def test_a_queue_that_is_out_of_order(queue, op):
         pytest.skip("the device has no such queues")
     own = cl.CommandQueue(queue.context, properties=unordered)
     inputs, rhs = [cla.to_device(own, factor * LHS) for factor in range(20)], cla.to_device(own, RHS)
-    with tuner.sequence(own):
-        results = [op(lhs, rhs) for lhs in inputs]
+    results = [op(lhs, rhs) for lhs in inputs]
     for factor, result in enumerate(results):
         np.testing.assert_array_equal(result.get(), factor * LHS @ RHS)

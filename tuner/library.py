@@ -35,7 +35,6 @@ from tuner.runtime.elementwise import (
     subtract,
 )
 from tuner.runtime.embedding import EmbeddingLookup, embedding_lookup
-from tuner.runtime.events import sequence
 from tuner.runtime.functions import reload_tables
 from tuner.runtime.matmul import MatMul, matmul
 from tuner.runtime.matrix_add import MatrixAdd, matrix_add
@@ -82,7 +81,6 @@ __all__ = [
     "queue",
     "record",
     "reload_tables",
-    "sequence",
     "squared_difference",
     "subtract",
 ]

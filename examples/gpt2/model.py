@@ -61,16 +61,14 @@ class Forward:
         x, hidden, embeddings = self.x, self.hidden, self.weights["wte.weight"]
         new = slice(start, start + len(tokens))
         self.start.set(np.int32([start]))
-        with tuner.sequence():
-            tuner.embedding_lookup(embeddings, np.int32(tokens), out=x)
-            tuner.add(x, self.weights["wpe.weight"][new], out=x)
-            for i, (queries, keys, values) in enumerate(self.by_head):
-                self.linear(f"h.{i}.attn.c_attn", self.norm(f"h.{i}.ln_1"), out=self.caches[i][new])
-                self.linear(f"h.{i}.attn.c_proj", self.attend(queries[:, new], keys, values), c=x, out=x)
-                self.linear(f"h.{i}.mlp.c_fc", self.norm(f"h.{i}.ln_2"), activation="gelu_tanh", out=hidden)
-                self.linear(f"h.{i}.mlp.c_proj", hidden, c=x, out=x)
-            logits = tuner.matmul(self.norm("ln_f")[-1], embeddings, adj_rhs=True)
-        return logits.get()
+        tuner.embedding_lookup(embeddings, np.int32(tokens), out=x)
+        tuner.add(x, self.weights["wpe.weight"][new], out=x)
+        for i, (queries, keys, values) in enumerate(self.by_head):
+            self.linear(f"h.{i}.attn.c_attn", self.norm(f"h.{i}.ln_1"), out=self.caches[i][new])
+            self.linear(f"h.{i}.attn.c_proj", self.attend(queries[:, new], keys, values), c=x, out=x)
+            self.linear(f"h.{i}.mlp.c_fc", self.norm(f"h.{i}.ln_2"), activation="gelu_tanh", out=hidden)
+            self.linear(f"h.{i}.mlp.c_proj", hidden, c=x, out=x)
+        return tuner.matmul(self.norm("ln_f")[-1], embeddings, adj_rhs=True).get()
 
     def attend(self, queries, keys, values):
         tuner.matmul(queries, keys, adj_rhs=True, alpha=keys.shape[-1] ** -0.5, out=self.scores)

@@ -18,7 +18,7 @@ from tuner.operators.problems import P
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
 from tuner.runtime import aliasing, operands, recording
-from tuner.runtime.events import open_sequence, supersede
+from tuner.runtime.events import awaited, can_owe, note_written
 from tuner.runtime.launcher import Launcher, Prepared
 from tuner.runtime.operands import OFFSET_PERIOD_BYTES, Operand, Quantized
 from tuner.runtime.workspace import Lane, lane_of
@@ -148,8 +148,6 @@ class Configured(Generic[P]):
         quantizations: Sequence[Quantization | None] | None,
     ) -> None:
         lane = lane_of(queue)
-        if not (in_sequence := open_sequence.lane is lane) and open_sequence.lane:
-            open_sequence.settle()  # this call may read what the sequence wrote on its own queue
         arrays = [*given, *self._constants]
         key: list[Hashable] = [lane.place, quantizations]
         buffers, offsets = [], []
@@ -159,22 +157,19 @@ class Configured(Generic[P]):
             key += array.shape, array.strides, dtype, offset % OFFSET_PERIOD_BYTES, array.context
             buffers.append(array.base_data)
             offsets.append(offset and offset // dtype.itemsize)
-            wait_for += array.events
+            wait_for += awaited(array, lane)
         binding = self._bindings.get(tuple(key))
         if binding is None:
             binding = self._bind(lane, self._views_of(lane, arrays, quantizations or ()))
             _remember(self._bindings, tuple(key), binding)
+        needs_event = False
         for slot in self._outputs:
+            needs_event |= not can_owe(arrays[slot], lane)
             if buffers.count(buffers[slot]) > 1:
                 self._check_overlap(arrays, slot)
-        done = binding.launcher.enqueue(
-            lane, buffers, offsets, binding.prepared, wait_for, 1, not in_sequence
-        )
+        done = binding.launcher.enqueue(lane, buffers, offsets, binding.prepared, wait_for, 1, needs_event)
         for slot in self._outputs:
-            if in_sequence:
-                open_sequence.owe(arrays[slot].events, wait_for)
-            else:
-                supersede(arrays[slot].events, wait_for, done[0])
+            note_written(arrays[slot], lane, wait_for, done)
         if recording.active:
             recording.count_call(self.operator.name, binding.problem)
 
@@ -235,7 +230,6 @@ class Configured(Generic[P]):
         return iter([Choice(self._config, "given")])
 
     def _prepare(self, lane: Lane, launcher: Launcher) -> Prepared:
-        open_sequence.settle()  # the constants may have been written in it
         absent = len(self._names) - len(self._constants)
         buffers = [None] * absent + [array.base_data for array in self._constants]
         offsets = [0] * absent + [array.offset // array.dtype.itemsize for array in self._constants]

@@ -1,62 +1,81 @@
-"""How a result's `.events` come to say when it is ready: after each call, or after a sequence of them."""
+"""How a result's `.events` come to say when it is ready.
 
+An event costs a short launch more than the launch itself (eventless.py), and a queue that is in order needs
+none between its own commands. So a result only notes which queue owes it one, until somebody looks.
+"""
+
+import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import UserList
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pyopencl as cl
+from pyopencl.array import Array
 
-from tuner.device import default_queue
-from tuner.runtime.workspace import Lane, lane_of
+from tuner.runtime.workspace import Lane
 
-_MOST_OWED = 1024
-
-
-def supersede(events: list[cl.Event], waited_for: Sequence[cl.Event], event: cl.Event) -> None:
-    """Array.add_event() blocks once its list is long. What this call waited for can simply go instead."""
-    events.append(event)
-    for earlier in events[:-1]:
-        # Releasing the event of an unfinished host transfer would block too.
-        if earlier in waited_for and (type(earlier) is cl.Event or earlier.command_execution_status <= 0):
-            with suppress(ValueError):  # another thread's call was first
-                events.remove(earlier)
+_lock = threading.Lock()
 
 
-class _OpenSequence(threading.local):
-    """This thread's sequence, and the results that it still owes an event."""
+class Events(UserList[cl.Event]):
+    """Stands in for an array's list of events. Reading it enqueues a marker on each queue that owes one."""
 
-    lane: Lane | None = None
+    def __init__(self, events: Iterable[cl.Event] = ()) -> None:
+        self.known, self.owing = list(events), set[Lane]()
 
-    def __init__(self) -> None:
-        self._owed: dict[int, tuple[list[cl.Event], Sequence[cl.Event]]] = {}
+    @property
+    def data(self) -> list[cl.Event]:
+        with _lock:
+            self.known += [cl.enqueue_marker(lane.queue) for lane in self.owing]
+            self.owing.clear()
+        return self.known
 
-    def owe(self, events: list[cl.Event], waited_for: Sequence[cl.Event]) -> None:
-        self._owed[id(events)] = events, waited_for
-        if len(self._owed) > _MOST_OWED:
-            self.settle()
+    @data.setter
+    def data(self, events: list[cl.Event]) -> None:
+        self.known = events
 
-    def settle(self) -> None:
-        if self.lane and self._owed:
-            marker = cl.enqueue_marker(self.lane.queue)
-            for events, waited_for in self._owed.values():
-                supersede(events, waited_for, marker)
-            self._owed.clear()
+    def __iter__(self) -> Iterator[cl.Event]:
+        return iter(self.data)
+
+    def __copy__(self) -> "Events":
+        return Events(self)
 
 
-open_sequence = _OpenSequence()
+def awaited(array: Array, lane: Lane) -> Sequence[cl.Event]:
+    """What a command on this lane must wait for before it uses the array."""
+    events: Any = array.events
+    if type(events) is not Events:
+        return events  # type: ignore[no-any-return]
+    with _lock:
+        if len(events.owing) == (lane in events.owing):
+            return events.known
+    return events.data
 
 
-@contextmanager
-def sequence(queue: cl.CommandQueue | None = None) -> Iterator[None]:
-    """This thread's calls on `queue` share one event, which their results get when the block ends.
+def can_owe(array: Array, lane: Lane) -> bool:
+    """Gives the array an Events, unless its plain list is shared with a view, which would not see that."""
+    if not lane.may_owe_events:
+        return False
+    if type(array.events) is list and sys.getrefcount(array.events) == 2:  # the array's own, and this call's
+        array.events = Events(array.events)  # type: ignore[assignment]
+    return isinstance(array.events, Events)
 
-    Until then, only this queue and this thread's operators may use those results.
-    """
-    lane, outer = lane_of(queue or default_queue()), open_sequence.lane
-    open_sequence.settle()
-    open_sequence.lane = lane if lane.is_in_order else None
-    try:
-        yield
-    finally:
-        open_sequence.settle()
-        open_sequence.lane = outer
+
+def note_written(array: Array, lane: Lane, waited_for: Sequence[cl.Event], done: Sequence[cl.Event]) -> None:
+    """Without an event in `done`, the lane owes one."""
+    events: Any = array.events
+    known = events.known if type(events) is Events else events
+    with _lock:
+        if not done:
+            events.owing.add(lane)
+        # Array.add_event() blocks once its list is long. What this call waited for can simply go instead.
+        replaced = [event for event in known if event in waited_for and not _holds_host_memory(event)]
+        known += done
+        for event in replaced:
+            known.remove(event)
+
+
+def _holds_host_memory(event: cl.Event) -> bool:
+    """Releasing the event of an unfinished host transfer would block."""
+    return type(event) is not cl.Event and event.command_execution_status > 0

@@ -10,6 +10,8 @@ from pyopencl.array import Array
 from tuner.operators.dtypes import HostArray
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import MAX_ALIGNMENT, TensorInfo
+from tuner.runtime.events import awaited
+from tuner.runtime.workspace import lane_of
 
 # Views whose offsets agree modulo this have one plan.
 OFFSET_PERIOD_BYTES = 4 * MAX_ALIGNMENT
@@ -111,7 +113,7 @@ def download(array: Array, into: HostArray | None = None) -> HostArray:
     if dense.size:
         source: Any = array.base_data
         assert array.queue is not None
-        cl.enqueue_copy(array.queue, _bytes_of(dense), source, wait_for=array.events)
+        cl.enqueue_copy(array.queue, _bytes_of(dense), source, wait_for=awaited(array, lane_of(array.queue)))
     if into is None or direct:
         return dense
     into[...] = dense

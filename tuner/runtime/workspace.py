@@ -31,6 +31,8 @@ class Lane:
             raise TypeError(f"queue is a {type(queue).__name__}, but must be a pyopencl CommandQueue")
         self.queue = queue
         self.is_in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        # Whoever profiles wants each launch's own event.
+        self.may_owe_events = not queue.properties
         self.context: cl.Context = queue.context
         self.device: cl.Device = queue.device
         self.place = (self.context.int_ptr, self.device.int_ptr)  # lanes of one place can share kernels
