@@ -71,7 +71,7 @@ def note_written(array: Array, lane: Lane, waited_for: Sequence[cl.Event], done:
             events.owing.add(lane)
         # Array.add_event() blocks once its list is long. What this call waited for can simply go instead.
         replaced = [event for event in known if event in waited_for and not _holds_host_memory(event)]
-        known += done
+        known.extend(done)
         for event in replaced:
             known.remove(event)
 
