@@ -5,7 +5,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from matmul_cases import Case, Placed
+from matmul_cases import Case, Placed, requantized
 
 import tuner
 from tuner import Config, Quantized
@@ -185,6 +185,21 @@ SUMS = [-6, -3, -2, -1, 1, 2, 3, 5, 6]
 def test_requantization_rounds_as_arm_compute_library_does(scale, expected):
     lhs, rhs = Quantized(np.ones((1, 1), np.int8), scale), Quantized(np.array([SUMS], np.int8), 1)
     assert tuner.matmul(lhs, rhs, out_quant=(1, 0)).values.tolist() == [expected]
+
+
+@pytest.mark.parametrize("zero_point", [0, 255])
+def test_requantization_near_ties_and_where_32_bits_end(zero_point):
+    rng = np.random.default_rng(0)
+    # Runs of 16 columns are alike, since a kernel takes the 64-bit path for a whole vector.
+    exponents = rng.integers(-25, 1, 256).repeat(16)
+    scales = np.float32(np.where(rng.integers(2, size=4096), 1, rng.uniform(1, 2, 4096)) * 2.0**exponents)
+    steps = rng.integers(-5, 260, 4096) - zero_point + 0.5
+    bias = np.int32(np.clip(steps / scales, -(2**31), 2**31 - 1))
+    lhs, rhs = np.int8([[-128], [-2], [-1], [0], [1], [2], [127]]), np.ones((1, 4096), np.int8)
+    options = {"bias": bias, "out_quant": (1, zero_point), "out_dtype": np.uint8}
+    result = tuner.matmul(Quantized(lhs, 1), Quantized(rhs, scales), **options)
+    expected = np.vectorize(requantized)(lhs + bias.astype(np.int64), scales) + zero_point
+    np.testing.assert_array_equal(result.values, expected.clip(0, 255))
 
 
 @pytest.mark.parametrize(

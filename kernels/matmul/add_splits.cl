@@ -11,8 +11,9 @@ __kernel void add_splits(OUTPUT_PARAMETERS) {
     const Output output = OPEN_OUTPUT(batch, 0);
     __global const sum_t *part = output.partials + row * sizes.partials_pitch + column;
     const index_t part_size = sizes.batches * sizes.m * sizes.partials_pitch;
+    const Columns columns = open_columns(&output, column);
     totals_t total = 0;
     _Pragma("unroll 8") for (index_t split = 0; split < sizes.splits; split++)
         total += CONVERT(TOTAL, EMIT)(*(__global const emitted_t *)(part + split * part_size));
-    store_results(&output, row, column, total);
+    store_results(&output, row, columns, total);
 }

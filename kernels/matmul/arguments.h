@@ -46,6 +46,7 @@ typedef struct {
     float activation_a, activation_b;
     int lhs_zero, rhs_zero;  // as signed bytes
     int out_zero, out_low, out_high;
+    int bias_room;  // the largest bias that keeps every total under 2^29; negative if none does
 } Scalars;
 
 #define TENSOR(pointer, name) __global pointer name##_data, long name##_offset, Strides name##_strides

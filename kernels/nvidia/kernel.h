@@ -40,7 +40,7 @@ INLINE emitted_t read_sums(uint from) {
 #endif
 }
 
-INLINE void emit_run(const Output *output, index_t row, index_t column, uint from, int first, bool is_split) {
+INLINE void emit_run(const Output *output, index_t row, Columns columns, uint from, int first, bool is_split) {
     const int rows = min(output->sizes.m - row, (index_t)BAND_ROWS);
     _Pragma("unroll 1") for (; first < rows; first += READS_AT_ONCE * ROWS_AT_ONCE) {
         emitted_t sums[READS_AT_ONCE];
@@ -48,7 +48,8 @@ INLINE void emit_run(const Output *output, index_t row, index_t column, uint fro
             sums[i] = read_sums(from + min(first + i * ROWS_AT_ONCE, BAND_ROWS - 1) * BAND_PITCH);
         UNROLL for (int i = 0; i < READS_AT_ONCE; i++) {
             const int at = first + i * ROWS_AT_ONCE;
-            if (at < rows) emit_inside(output, row + at, column, sums[i], is_split);
+            if (at < rows && is_split) store_partials(output, row + at, columns.first, sums[i]);
+            else if (at < rows) store_results(output, row + at, columns, CONVERT(TOTAL, EMIT)(sums[i]));
         }
     }
 }
@@ -57,8 +58,11 @@ INLINE void emit_band(const Output *output, index_t row, index_t column, uint ba
     EACH_TURN(turn, place, ROWS_AT_ONCE * RUNS) {
         const int in_tile = place % RUNS * EMIT, from = band + 4 * in_tile;
         if (column + in_tile >= output->sizes.n) return;
-        if (output->sizes.splits > 1) emit_run(output, row, column + in_tile, from, place / RUNS, true);
-        else emit_run(output, row, column + in_tile, from, place / RUNS, false);
+        const Columns columns = open_columns(output, column + in_tile);
+        // A loop for each case, since the compiler would leave the tests inside one.
+        if (output->sizes.splits > 1) emit_run(output, row, columns, from, place / RUNS, true);
+        else if (columns.is_narrow) emit_run(output, row, columns, from, place / RUNS, false);
+        else emit_run(output, row, columns, from, place / RUNS, false);
     }
 }
 

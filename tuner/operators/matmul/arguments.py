@@ -131,7 +131,17 @@ class Arguments:
             result = (out.zero_point, *activation.clamp(out, dtypes.to_numpy(problem.out_dtype)))
         with np.errstate(over="ignore"):
             floats = np.array([alpha * self._multipliers[0], beta, activation.a, activation.b], np.float32)
-        return np.frombuffer(floats.tobytes() + struct.pack("5i", *self.zero_points, *result), np.uint8)
+        integers = struct.pack("6i", *self.zero_points, *result, _bias_room(problem))
+        return np.frombuffer(floats.tobytes() + integers, np.uint8)
+
+
+def _bias_room(problem: MatMulProblem) -> int:
+    if not problem.is_quantized:
+        return 0
+    largest = problem.k
+    for dtype, operand in ((problem.dtype, problem.scaling.lhs), (problem.rhs_dtype, problem.scaling.rhs)):
+        largest *= 128 + abs(operand.zero_point - 128 * (dtype == "qasymm8"))
+    return max(-1, (1 << 29) - 1 - largest)
 
 
 def _padded(batch: Sequence[int], filler: int) -> tuple[int, ...]:

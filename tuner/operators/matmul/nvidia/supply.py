@@ -10,7 +10,7 @@ from tuner.operators.matmul.arguments import Arguments
 from tuner.operators.matmul.nvidia.ptx import HOPPER_EDITS
 from tuner.operators.matmul.problem import MatMulProblem, View
 from tuner.operators.matmul.supply import Source, Step, Supply, helper_launch
-from tuner.operators.plans import Argument, Launch, Scratch, round_up
+from tuner.operators.plans import Argument, Launch, Scratch, ceil_div, round_up
 from tuner.operators.tensors import alignment
 
 REALIGN = kernel_source("nvidia/realign.cl")
@@ -57,7 +57,7 @@ class AsyncSupply(Supply):
         if self.copy_bytes(source) >= 4 and not transposes:
             return source
         if transposes:
-            pitch, lines = round_up(source.k, 64), round_up(source.width, 4)
+            pitch, lines = round_up(source.k, 64), source.width
         else:
             pitch, lines = round_up(source.length, 16 // problem.element_bytes), source.lines
         name = f"realigned_{source.side}"
@@ -72,17 +72,17 @@ class AsyncSupply(Supply):
         as_lhs = given._replace(side="lhs", view=view)
         defines = arguments.defines | as_lhs.defines(problem, vector, device)
         defines["LHS_TYPE"] = defines["RHS_TYPE"] = "U8" if problem.is_quantized else "F16"
-        per_item = 1 if copy.along_k == given.along_k else 4
-        lines, line_chunks = round_up(copy.lines, per_item), _pitch(copy) * problem.element_bytes // 16
+        lines, line_chunks = copy.lines, _pitch(copy) * problem.element_bytes // 16
         taken: list[Argument] = [
             arguments.sizes(given.width, given.matrices),
             *arguments.tensor(given.side, view),
             *(copy.buffer, np.int64(lines), np.int64(line_chunks)),
         ]
         program = Program(REALIGN, define_options(**defines, vector=vector))
-        return helper_launch(
-            program, "realign", taken, given.matrices * lines * line_chunks // per_item, device
-        )
+        if copy.along_k == given.along_k:
+            return helper_launch(program, "realign", taken, given.matrices * lines * line_chunks, device)
+        squares = given.matrices * ceil_div(lines, 128) * ceil_div(line_chunks, 8)
+        return Launch(program, "realign", taken, (256 * squares,), (256,), sliceable=True)
 
     def _describe(self, index: int, source: Source, tile: int) -> Launch:
         size = self.problem.element_bytes
