@@ -19,10 +19,10 @@ def rows_of(*arguments, status=0):
     return json.loads(invoke(*arguments, "--json", status=status).stdout)
 
 
-def store_race(path, identity, operator, problem, times, message=""):
+def store_race(path, identity, operator, problem, times, message="", workload=()):
     """`times` maps configurations, the default first, to microseconds or to None for a wrong result."""
     with Store(path) as store:
-        run = store.start_run()
+        run = store.start_run(workload)
         for stage in (Stage.SEARCH, Stage.CONFIRM):
             for place, (config, time_us) in enumerate(times.items()):
                 version = operator.family(config).version

@@ -55,11 +55,12 @@ def test_from_a_recording_to_a_tuned_call_in_a_new_process_and_a_report(tmp_path
     x, w = np.ones((24, 56), np.float32), np.ones((40, 56), np.float32)
     with tuner.record(tmp_path / "calls.csv"):
         assert tuner.MatMul(x, w, adj_rhs=True).choice.source != "exact"
-        tuner.matmul(x, w, adj_rhs=True)
+        for _ in range(17):
+            tuner.matmul(x, w, adj_rhs=True)
 
     outcome = invoke("run", tmp_path / "calls.csv", "--budget", "6s", "--json")
     [row] = json.loads(outcome.stdout)
-    assert (row["m"], row["n"], row["k"], row["count"]) == (24, 40, 56, 1)
+    assert (row["m"], row["n"], row["k"], row["count"]) == (24, 40, 56, 17)
     assert 0 < row["time_us"] <= row["default_us"]
     for part in (str(device.identity), "geometric mean", "Time, ", row["table"], str(home / "results.db")):
         assert part in outcome.stderr
@@ -70,7 +71,9 @@ def test_from_a_recording_to_a_tuned_call_in_a_new_process_and_a_report(tmp_path
     assert tuner.MatMul(x, w, adj_rhs=True).choice.source == "exact"
     assert "ok" in set(tuner.load_results().status)
     invoke("report", "-o", tmp_path / "report.html")
-    assert "geometric mean over 1 problem" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "geometric mean over 1 problem" in page
+    assert '<td class="number">17</td>' in page and "run once" not in page
 
 
 def test_tune_takes_a_users_operator_with_its_fields(twice, tmp_path):

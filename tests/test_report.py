@@ -8,12 +8,16 @@ import pytest
 from commands import invoke, store_race
 from devices import DESKTOP_GPU
 
+from tuner.operators import key_of
 from tuner.operators.matmul import MATMUL
 from tuner.report import trials
-from tuner.store import read_records
+from tuner.report.findings import name_of
+from tuner.store import Demand, read_records
 
 HOSTILE = "<script>alert(1)</script>$^$\x07"
 SMALL, LARGE = MATMUL.problem(m=64, n=64, k=64), MATMUL.problem(m=512, n=512, k=512)
+
+pytestmark = pytest.mark.usefixtures("home")
 
 
 class Page(HTMLParser):
@@ -58,6 +62,29 @@ def test_the_figures_follow_from_the_timings_and_counts(results, tmp_path):
     assert "3 ms saved of the workload's 5 ms 2.50x faster" in text
 
 
+def test_a_problem_counts_as_in_the_latest_run_that_had_it(tmp_path, configs):
+    path, times = tmp_path / "results.db", dict(zip(configs, (40, 10), strict=False))
+    for problem, calls, name in ((SMALL, 7, "old"), (LARGE, 10, "ffn"), (SMALL, 90, "attention")):
+        workload = [Demand("matmul", key_of(problem), calls, name)]
+        store_race(path, DESKTOP_GPU.identity, MATMUL, problem, times, workload=workload)
+    invoke("report", path, "-o", tmp_path / "page.html")
+    text = Page(tmp_path / "page.html").text
+    assert "3 ms saved of the workload's 4 ms 4.00x faster" in text
+    assert "attention f32" in text and "ffn f32" in text and "old f32" not in text
+
+
+def test_the_roofs_come_from_the_devices_tables_too_and_never_from_one_problem(tmp_path, configs):
+    store_race(tmp_path / "one.db", DESKTOP_GPU.identity, MATMUL, LARGE, {configs[0]: 1000})
+    invoke("report", tmp_path / "one.db", "-o", tmp_path / "page.html")
+    assert "of the measured roofline" not in Page(tmp_path / "page.html").text
+    for size in (256, 1024, 2048):
+        problem, time_us = MATMUL.problem(m=size, n=size, k=size), 250 * (size / 512) ** 3
+        store_race(tmp_path / "more.db", DESKTOP_GPU.identity, MATMUL, problem, {configs[0]: time_us})
+    invoke("compile", tmp_path / "more.db")
+    invoke("report", tmp_path / "one.db", "-o", tmp_path / "page.html")
+    assert "25% of the measured roofline" in Page(tmp_path / "page.html").text
+
+
 def test_the_page_is_self_contained_and_users_text_stays_text(results, tmp_path):
     invoke("report", results, "-o", tmp_path / "page.html", "--workload", f"m=64,n=64,k=64,name={HOSTILE}")
     page = Page(tmp_path / "page.html")
@@ -94,5 +121,5 @@ def test_progress_ends_at_the_best_times_and_leaves_out_the_pause_between_runs(r
     records = read_records([results])
     runs = list(dict.fromkeys(record.run for record in records))
     records = [r._replace(unix_ms=1000 * i + 10**9 * runs.index(r.run)) for i, r in enumerate(records)]
-    steps = trials.progress(records, {trials.problem_of(record.trial): 1 for record in records})
+    steps = trials.progress(records, {name_of(record.trial): 1 for record in records})
     assert list(steps.iloc[-1]) == pytest.approx([len(records) - len(runs), 1040 / 1010, 2])

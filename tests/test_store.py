@@ -13,7 +13,17 @@ import pytest
 from toy import GPU, gpu, save, search, tile, trial
 
 from tuner import Config
-from tuner.store import ResultsError, Stage, Status, Store, export_csv, load_results, read_records
+from tuner.store import (
+    Demand,
+    ResultsError,
+    Stage,
+    Status,
+    Store,
+    export_csv,
+    load_results,
+    read_records,
+    read_workloads,
+)
 
 KEY = trial(1).key
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sets POSIX limits or permissions")
@@ -37,6 +47,17 @@ def test_a_trial_comes_back_as_it_went_in(tmp_path):
     )
     [back] = stored(save(tmp_path / "a #1?.db", [odd]))
     assert repr(back) == repr(odd)
+
+
+def test_a_runs_workload_comes_back_and_a_file_that_had_none_takes_one(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "golden" / "results-v1.db", tmp_path / "r.db")
+    before = stored(path)
+    assert read_workloads([path]) == {}
+    workload = [Demand("toy", KEY, 12, "naïve"), Demand("other", {"shape": (2, 3)}, 2**70)]
+    with Store(path) as store:
+        store.add(store.start_run(workload), trial(1, 5))
+    assert repr(read_workloads([path])) == repr({read_records([path])[-1].run: workload})
+    assert stored(path) == [*before, trial(1, 5)]
 
 
 def test_trials_are_those_of_one_problem_and_device_under_any_driver(tmp_path):

@@ -28,19 +28,14 @@ def report(
     from tuner.device.files import write_atomically
     from tuner.operators import key_of
     from tuner.report import render
-    from tuner.report.trials import problem_of
-    from tuner.store import Stage
-    from tuner.tables.keys import fields_of
+    from tuner.report.findings import name_of
+    from tuner.store import Demand, read_workloads
 
     paths, records = read_results(results, device)
     check_output(output, [*paths, *(sources or ())])
-    weights = {}
-    if sources:
-        tasks = read_tasks(sources, dtypes, dims, operators)
-        weights = {(t.operator.name, fields_of(key_of(t.problem))): (t.count, t.name) for t in tasks}
-        # Finalists are checked on ragged problems of their own, and a fault there counts for all.
-        records = [r for r in records if r.trial.stage is Stage.RAGGED or problem_of(r.trial) in weights]
-        if all(record.trial.stage is Stage.RAGGED for record in records):
-            raise ValueError(f"the results have none of the problems in {', '.join(sources)}")
-    write_atomically(output, render(records, weights, operators_in(operators)).encode())
+    tasks = read_tasks(sources, dtypes, dims, operators) if sources else []
+    only = [Demand(task.operator.name, key_of(task.problem), task.count, task.name) for task in tasks]
+    if sources and {*map(name_of, only)}.isdisjoint(name_of(record.trial) for record in records):
+        raise ValueError(f"the results have none of the problems in {', '.join(sources)}")
+    write_atomically(output, render(records, read_workloads(paths), operators_in(operators), only).encode())
     say(f"Report: {output}")

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
+from tuner.report.findings import Roofs
 from tuner.units import duration, ratio
 
 MOST_BARS = 30
@@ -33,7 +34,7 @@ _STYLE: dict[Any, object] = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a problem's name may have dollar signs
 }
-_PLAIN = FuncFormatter(lambda value, _: f"{value:,g}")
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,.12g}")
 
 
 @contextmanager
@@ -63,22 +64,27 @@ def times(problems: pd.DataFrame) -> str:
     return _address(axes)
 
 
-def roofline(problems: pd.DataFrame) -> str:
+def roofline(problems: pd.DataFrame, roofs: Roofs) -> str:
     intensity = problems["operations"] / problems["nbytes"]
     axes = _axes(10, 3.8)
     span = np.geomspace(*_decades(intensity), 200)
-    for dtype, group in problems.groupby("dtype"):
-        roof = np.minimum(group["peak_operations"].max(), span * group["peak_bytes"].max())
-        [line] = axes.plot(span, roof / 1e3, linewidth=1, label=f"{dtype} roof".strip())
+    dtypes = problems["dtype"].where(problems["dtype"].isin(roofs.operations), "memory")
+    size = 20 if len(problems) < 200 else 8
+    for dtype, group in problems.groupby(dtypes):
+        peak = roofs.operations.get(str(dtype), np.inf)
+        roof = np.minimum(peak, span * roofs.nbytes)
+        drawn = roof <= max(roofs.operations.values(), default=np.inf)
+        label = f"{dtype}: {peak / 1e3:,.0f} G/s" if peak < np.inf else "other dtypes"
+        [line] = axes.plot(span[drawn], roof[drawn] / 1e3, linewidth=1, label=label.strip(": "))
         x, rate = intensity[group.index], group["operations"] / 1e3
         axes.vlines(x, rate / group["default_us"], rate / group["tuned_us"], color=_DEFAULT, linewidth=0.6)
-        axes.scatter(x, rate / group["default_us"], s=14, facecolor="white", edgecolor=_DEFAULT, zorder=2)
-        axes.scatter(x, rate / group["tuned_us"], s=20, color=line.get_color(), zorder=3)
+        axes.scatter(x, rate / group["default_us"], s=size, facecolor="white", edgecolor=_DEFAULT, zorder=2)
+        axes.scatter(x, rate / group["tuned_us"], s=size, color=line.get_color(), zorder=3)
     axes.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="G operations per second")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(_PLAIN)
         axis.set_minor_formatter(NullFormatter())
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), title=f"Memory: {roofs.nbytes / 1e3:,.4g} GB/s")
     return _address(axes)
 
 

@@ -12,16 +12,27 @@ from tuner.compiler.compiling import compile_table
 from tuner.compiler.grouping import grouped
 from tuner.operators import Operator
 from tuner.operators.registry import BUILT_IN
-from tuner.report import charts, trials
-from tuner.report.findings import Weights, geometric_mean, problem_table, quality_rows
-from tuner.store import Record, Stage
+from tuner.report import charts, findings, trials
+from tuner.report.findings import Operators, ProblemName, name_of
+from tuner.store import Demand, Record, Stage
+from tuner.tables import Table
+from tuner.tables.shelf import findable_tables
 from tuner.units import duration, ratio
 
+_FEWEST_FOR_ROOFS = 4  # problems: fewer would mostly be compared with themselves
 
-def render(records: Sequence[Record], weights: Weights, operators: Iterable[Operator[Any]] = ()) -> str:
-    """One page that needs no other file, with a part for each device in the records."""
+
+def render(
+    records: Sequence[Record],
+    workloads: Mapping[str, Sequence[Demand]],
+    operators: Iterable[Operator[Any]] = (),
+    only: Sequence[Demand] = (),
+) -> str:
+    """One page that needs no other file, with a part for each device in the records.
+
+    A problem counts as in the latest run's workload that has it, or else once. `only` replaces all that.
+    """
     known = {**BUILT_IN, **{operator.name: operator for operator in operators}}
-    by_device = grouped(records, lambda record: record.trial.device.key)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {
         "duration": duration,
@@ -30,40 +41,58 @@ def render(records: Sequence[Record], weights: Weights, operators: Iterable[Oper
         "times": ratio,
     }
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
-    with charts.style():
-        devices = [_device_part(found, weights, known) for found in by_device.values()]
+    devices = []
+    for found in grouped(records, lambda record: record.trial.device.key).values():
+        table, runs = compile_table(found), dict.fromkeys(record.run for record in found)
+        demands = {name_of(d): d for d in only or (d for run in runs for d in workloads.get(run, ()))}
+        if only:
+            found = [record for record in found if name_of(record.trial) in demands]
+        with charts.style():
+            devices.append(_search(found, table, known) | _gains(found, table, demands, known))
     return template.render(devices=devices, most_bars=charts.MOST_BARS)
 
 
-def _device_part(
-    records: Sequence[Record], weights: Weights, operators: Mapping[str, Operator[Any]]
-) -> dict[str, object]:
-    table = compile_table(records)
+def _search(records: Sequence[Record], table: Table, operators: Operators) -> dict[str, object]:
     measured = [record.trial for record in records]
-    problems = problem_table(table, operators, weights)
-    shares = trials.importance(measured)
-    part = {
+    shares, quality = trials.importance(measured), findings.quality_rows(table, operators)
+    held_out = sum(row["problems"] for row in quality)
+    return {
         "identity": table.device,
         "date": table.date[:10],
         "trials": len(records),
-        "problems": problems,
         "failures": trials.failures(measured),
-        "quality": quality_rows(table),
+        "quality": quality,
+        "mean_quality": sum(row["mean"] * row["problems"] / held_out for row in quality),
         "importance": {family: charts.importance(shares[family], family) for family in shares},
     }
-    if problems.empty:
-        return part
-    problems["trials"] = problems["problem"].map(Counter(map(trials.problem_of, measured)).get)
+
+
+def _gains(
+    records: Sequence[Record], table: Table, demands: Mapping[ProblemName, Demand], operators: Operators
+) -> dict[str, object]:
+    tried = Counter(name_of(record.trial) for record in records if record.trial.stage is not Stage.RAGGED)
+    timed = [
+        (entry, demands.get(name_of(entry)) or Demand(entry.operator, entry.key, 1))
+        for entry in table.entries
+        if entry.default_us and name_of(entry) in tried
+    ]
+    if not timed:
+        return {"problems": ()}
+    tables = [table, *(other for _, other in findable_tables() if other.device.key == table.device.key)]
+    roofs = findings.roofs_of((entry for each in tables for entry in each.entries), operators)
+    problems = findings.problem_table(timed, operators, roofs)
+    problems["trials"] = problems["problem"].map(tried.get)
     calls = dict(zip(problems["problem"], problems["calls"].astype(float), strict=True))
-    placed = problems[problems["of_roof"].notna() & (problems["operations"] > 0)]
-    return part | {
-        "left_out": len({trials.problem_of(t) for t in measured if t.stage is not Stage.RAGGED}) - len(calls),
-        "has_counts": bool(calls.keys() & weights.keys()),
-        "default_us": (problems["default_us"] * list(calls.values())).sum(),
-        "tuned_us": (problems["tuned_us"] * list(calls.values())).sum(),
-        "speedup": geometric_mean(problems["speedup"]),
-        "of_roof": geometric_mean(problems["of_roof"]),
+    placed = problems[problems["operations"] > 0]
+    return {
+        "problems": problems,
+        "total": findings.totals(problems),
+        "groups": findings.group_rows(problems),
+        "left_out": len(tried.keys() | demands.keys()) - len(problems),
+        "uncounted": len(calls.keys() - demands.keys()),
+        "roofs": roofs,
+        "has_roofs": roofs.problems >= _FEWEST_FOR_ROOFS,
         "times": charts.times(problems),
-        "roofline": None if placed.empty else charts.roofline(placed),
+        "roofline": None if placed.empty else charts.roofline(placed, roofs),
         "progress": charts.progress(trials.progress(records, calls)),
     }

@@ -10,12 +10,11 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.inspection import permutation_importance
 
 from tuner.compiler.grouping import grouped
-from tuner.report.findings import ProblemName
+from tuner.report.findings import ProblemName, name_of
 from tuner.store import Record, Stage, Status, Trial
-from tuner.tables.keys import fields_of
 
 _FEWEST_TRIALS = 20
-_MOST_TRIALS = 4000
+_MOST_TRIALS = 2000
 _MOST_FAMILIES = 9
 
 
@@ -26,15 +25,12 @@ class Failure(NamedTuple):
     example: str
 
 
-def problem_of(trial: Trial) -> ProblemName:
-    return trial.operator, fields_of(trial.key)
-
-
 def failures(trials: Sequence[Trial]) -> list[Failure]:
     failed = (trial for trial in trials if trial.status is not Status.OK)
-    groups = grouped(failed, lambda trial: (trial.status.value, _family(trial)))
+    groups = grouped(failed, lambda trial: (trial.status.value, trial.config.family, trial.version))
     found = (
-        Failure(*key, len(of), f"{of[0].config}: {of[0].message}".strip(": ")) for key, of in groups.items()
+        Failure(kind, _title(of), len(of), f"{of[0].config}: {of[0].message}".strip(": "))
+        for (kind, *_), of in groups.items()
     )
     return sorted(found, key=lambda failure: -failure.trials)
 
@@ -43,15 +39,15 @@ def progress(records: Sequence[Record], counts: Mapping[ProblemName, float]) -> 
     """The speedup of the best times so far over the defaults', by seconds of tuning with runs end to end."""
     defaults: dict[ProblemName, float] = {}
     for _, _, trial in records:
-        if trial.is_default and (time := _time(trial)) and problem_of(trial) in counts:
-            defaults.setdefault(problem_of(trial), time)
+        if trial.is_default and (time := _time(trial)) and name_of(trial) in counts:
+            defaults.setdefault(name_of(trial), time)
     best = dict(defaults)
     start = total = sum(counts[problem] * time for problem, time in defaults.items())
     seconds = log_gain = 0.0
     steps = [(0.0, 1.0, 1.0)]
     for earlier, (run, unix_ms, trial) in zip([records[0], *records], records, strict=False):
         seconds += max(0, unix_ms - earlier.unix_ms) / 1e3 if run == earlier.run else 0
-        time, problem = _time(trial), problem_of(trial)
+        time, problem = _time(trial), name_of(trial)
         if time and not trial.is_default and time < best.get(problem, 0):
             total -= counts[problem] * (best[problem] - time)
             log_gain += math.log(best[problem] / time) / len(best)
@@ -62,13 +58,18 @@ def progress(records: Sequence[Record], counts: Mapping[ProblemName, float]) -> 
 
 def importance(trials: Sequence[Trial]) -> dict[str, dict[str, float]]:
     """For each of the most measured families, its parameters' shares of the differences in speed."""
-    families = grouped((trial for trial in trials if trial.stage is Stage.SEARCH and _time(trial)), _family)
-    ranked = sorted(families.items(), key=lambda item: -len(item[1]))[:_MOST_FAMILIES]
-    return {name: shares for name, of in ranked if len(of) >= _FEWEST_TRIALS and (shares := _shares(of))}
+    timed = (trial for trial in trials if trial.stage is Stage.SEARCH and _time(trial))
+    families = grouped(timed, lambda trial: (trial.config.family, trial.version)).values()
+    newest = {_title(of): of for of in families if len(of) >= _FEWEST_TRIALS}
+    ranked = sorted(newest.items(), key=lambda item: -len(item[1]))[:_MOST_FAMILIES]
+    return {title: shares for title, of in ranked if (shares := _shares(of))}
 
 
 def _shares(trials: Sequence[Trial]) -> dict[str, float]:
-    trials = trials[:: math.ceil(len(trials) / _MOST_TRIALS)]
+    # Parameters show only within a problem, so whole problems are left out of a long run.
+    by_problem = list(grouped(trials, name_of).values())
+    trials = [trial for of in by_problem[:: math.ceil(len(trials) / _MOST_TRIALS)] for trial in of]
+    trials = trials[:: max(1, len(trials) // _MOST_TRIALS)]
     parameters = pd.DataFrame([trial.config.parameters for trial in trials])
     parameters = parameters.loc[:, parameters.nunique() > 1]
     # The problem's fields are in the model too, so that their effect is not put down to a parameter.
@@ -76,15 +77,18 @@ def _shares(trials: Sequence[Trial]) -> dict[str, float]:
     columns = [frame[name] for frame in (parameters, fields) for name in frame]
     x = np.column_stack([pd.factorize(column, sort=True)[0] for column in columns])
     speed = pd.Series([1 / _time(trial) for trial in trials])
-    y = speed / speed.groupby(pd.factorize(pd.Series(map(problem_of, trials)))[0]).transform("max")
+    y = speed / speed.groupby(pd.factorize(pd.Series(map(name_of, trials)))[0]).transform("max")
     forest = ExtraTreesRegressor(30, min_samples_leaf=2, random_state=0).fit(x, y)
-    losses = permutation_importance(forest, x, y, n_repeats=2, random_state=0).importances_mean
+    losses = permutation_importance(forest, x, y, n_repeats=1, random_state=0).importances_mean
     own = np.maximum(losses[: parameters.shape[1]], 0)
     return dict(zip(parameters.columns, own / own.sum(), strict=True)) if own.any() else {}
 
 
-def _family(trial: Trial) -> str:
-    return " ".join(dict.fromkeys([trial.operator, trial.config.family]))
+def _title(trials: Sequence[Trial]) -> str:
+    """Their family, after the operators that share it."""
+    first, *others = sorted({trial.operator for trial in trials})
+    operators = f"{first} and {len(others)} more:" if others else first
+    return " ".join(dict.fromkeys([operators, trials[0].config.family]))
 
 
 def _time(trial: Trial) -> float:

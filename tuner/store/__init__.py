@@ -1,12 +1,13 @@
 """Timing results: one SQLite file, read as trials or as pandas tables."""
 
-from tuner.store.frames import export_csv, load_results, read_records
+from tuner.store.frames import export_csv, load_results, read_records, read_workloads
 from tuner.store.schema import ResultsError
-from tuner.store.store import Record, Store, default_results_path
+from tuner.store.store import Demand, Record, Store, default_results_path
 from tuner.store.trial import FAULTS, Stage, Status, Trial
 
 __all__ = [
     "FAULTS",
+    "Demand",
     "Record",
     "ResultsError",
     "Stage",
@@ -17,4 +18,5 @@ __all__ = [
     "export_csv",
     "load_results",
     "read_records",
+    "read_workloads",
 ]

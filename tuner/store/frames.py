@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.device.files import write_atomically
-from tuner.store.store import Record, Store, default_results_path
+from tuner.store.store import Demand, Record, Store, default_results_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +31,15 @@ def read_records(paths: Iterable[str | os.PathLike[str]], since_run: int = 0) ->
         for run in sorted(runs.values(), key=lambda run: (run[0].unix_ms, run[0].run))
         for record in run
     ]
+
+
+def read_workloads(paths: Iterable[str | os.PathLike[str]]) -> dict[str, list[Demand]]:
+    """What each run in several files was asked to tune, by the run's name."""
+    workloads: dict[str, list[Demand]] = {}
+    for path in paths:
+        with Store(path, create=False) as store:
+            workloads |= store.workloads()
+    return workloads
 
 
 def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":

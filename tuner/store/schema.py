@@ -39,6 +39,10 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+# Made by the first run that has a workload. Trials alone are a whole file.
+CREATE_DEMANDS = """CREATE TABLE IF NOT EXISTS demands (
+    id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs,
+    problem INTEGER NOT NULL REFERENCES problems, count INTEGER NOT NULL, name TEXT NOT NULL)"""
 
 
 class ResultsError(ValueError):

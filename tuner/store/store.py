@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -19,7 +19,7 @@ from tuner.store.schema import ResultsError
 from tuner.store.trial import Stage, Status, Trial
 from tuner.tables.keys import key_from_json
 
-_MESSAGE_CHARACTERS = 1000  # a compiler's log can run to megabytes
+_TEXT_CHARACTERS = 1000  # a compiler's log can run to megabytes
 _FREE_WAIT_S, _WAITING_SHARE = 0.25, 0.01
 _TRIAL_COLUMNS = "device, problem, config, stage, status, time_us, noise, drift, is_default, round, message"
 _STAGES, _STATUSES = {str(stage): stage for stage in Stage}, {str(status): status for status in Status}
@@ -42,6 +42,15 @@ class Record(NamedTuple):
     run: str  # unique across files
     unix_ms: int
     trial: Trial
+
+
+class Demand(NamedTuple):
+    """How often a run's workload calls a problem, and the user's name for it."""
+
+    operator: str
+    key: Key
+    calls: int
+    name: str = ""
 
 
 def default_results_path() -> Path:
@@ -79,9 +88,17 @@ class Store:
                 schema.finish_writing(self._db)
             self._db.close()
 
-    def start_run(self) -> int:
+    def start_run(self, workload: Iterable[Demand] = ()) -> int:
         with self._using(to_write=True):
-            return self._insert("runs", name=uuid.uuid4().hex[:12])
+            run = self._insert("runs", name=uuid.uuid4().hex[:12])
+            # SQLite's integers end at 2^63, and it turns a float that is whole and fits into one.
+            rows = [(run, self._problem(d.operator, d.key), float(d.calls), _text(d.name)) for d in workload]
+            if rows:
+                with self._db:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    self._db.execute(schema.CREATE_DEMANDS)
+                    self._db.executemany("INSERT INTO demands VALUES (NULL, ?, ?, ?, ?)", rows)
+            return run
 
     def add(self, run: int, trial: Trial) -> int:
         """Gives the trial's id."""
@@ -128,6 +145,16 @@ class Store:
         with self._using():
             return self._records(f"run >= ? OR {schema.IS_FAULT}", (since_run,))
 
+    def workloads(self) -> dict[str, list[Demand]]:
+        """What each run was asked to tune, by the run's name."""
+        found: dict[str, list[Demand]] = {}
+        query = "SELECT r.name, problem, count, d.name FROM demands d JOIN runs r ON r.id = run ORDER BY d.id"
+        with self._using(), self._snapshot():
+            if self._db.execute("PRAGMA table_info(demands)").fetchall():
+                for run, problem, count, name in self._db.execute(query):
+                    found.setdefault(run, []).append(Demand(*self._problems[problem], int(count), str(name)))
+        return found
+
     def first_run_within(self, trials: int) -> int:
         """The run from which on the file holds about this many trials at most."""
         with self._using():
@@ -166,7 +193,7 @@ class Store:
         identity = {name: getattr(trial.device, name) for name in Identity.__match_args__}
         return {
             "device": self._intern("devices", **identity),
-            "problem": self._intern("problems", operator=trial.operator, key=_json(trial.key)),
+            "problem": self._problem(trial.operator, trial.key),
             "config": self._intern("configs", family=family, settings=_json(list(parameters.values()))),
             "stage": str(trial.stage),
             "status": str(trial.status),
@@ -175,8 +202,11 @@ class Store:
             "drift": float(trial.drift),
             "is_default": bool(trial.is_default),
             "round": int(trial.round),
-            "message": trial.message[:_MESSAGE_CHARACTERS].encode(errors="replace").decode(),
+            "message": _text(trial.message),
         }
+
+    def _problem(self, operator: str, key: Key) -> int:
+        return self._intern("problems", operator=operator, key=_json(key))
 
     def _insert(self, table: str, /, **row: object) -> int:
         statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
@@ -200,9 +230,7 @@ class Store:
 
     def _records(self, condition: str, arguments: Sequence[object]) -> list[Record]:
         query = f"SELECT run, unix_ms, {_TRIAL_COLUMNS} FROM trials WHERE {condition} ORDER BY id"
-        with self._db, self._decoding():
-            self._db.execute("BEGIN")  # one snapshot, so that no trial refers to a name not yet read
-            self._read_names()
+        with self._snapshot():
             runs = dict(self._db.execute("SELECT id, name FROM runs"))
             rows = self._db.execute(query, arguments)
             return [Record(runs[row[0]], _checked_time(row[1]), self._trial(*row[2:])) for row in rows]
@@ -240,12 +268,20 @@ class Store:
                 self._configs[n] = Config(family, **parameters), version
 
     @contextmanager
+    def _snapshot(self) -> Iterator[None]:
+        """Reads see one state of the file, so that no row refers to a name not yet read."""
+        with self._db, self._decoding():
+            self._db.execute("BEGIN")
+            self._read_names()
+            yield
+
+    @contextmanager
     def _decoding(self) -> Iterator[None]:
         try:
             yield
         except ResultsError:
             raise
-        except (LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise ResultsError(f"{self.path} is damaged: it holds a bad value ({error!r})") from None
 
 
@@ -253,6 +289,10 @@ def _checked_time(unix_ms: int) -> int:
     if not 0 <= unix_ms < 1 << 43:
         raise ValueError(f"{unix_ms} is no time of day")
     return unix_ms
+
+
+def _text(text: str) -> str:
+    return text[:_TEXT_CHARACTERS].encode(errors="replace").decode()
 
 
 def _json(value: object) -> str:
