@@ -45,6 +45,13 @@ def table_path(table: StrPath | None, device: Identity) -> Path:
     return Path(table) / user_table_path(device).name if names_folder(table) else Path(table)
 
 
+def check_room(table: StrPath | None, devices: Sequence[Identity]) -> None:
+    """Raises unless each of these devices would get a file of its own."""
+    if len({table_path(table, device) for device in devices}) < len(devices):
+        names = " and ".join(map(str, devices))
+        raise TableError(f"table {table} can hold one device, not {names}: name a folder, or pick a device")
+
+
 def check_table(table: StrPath | None, device: Identity) -> Table | None:
     """What the device's table holds now. Raises if it is a file that must not be replaced."""
     path = table_path(table, device)
@@ -62,11 +69,7 @@ def merge_records(records: Sequence[Record], table: StrPath | None) -> list[Path
     """Like update_table, for results that have been read already."""
     by_device = grouped(records, lambda record: record.trial.device.key)
     devices = [found[-1].trial.device for found in by_device.values()]
-    if len({table_path(table, device) for device in devices}) < len(devices):
-        raise TableError(
-            f"table {table} can hold one device, but the results are of {' and '.join(map(str, devices))}: "
-            "name a folder, or pick a device"
-        )
+    check_room(table, devices)
     written = [_update_one(by_device[device.key], table, device) for device in devices]
     reload_tables()
     return [path for path in written if path]

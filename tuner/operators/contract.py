@@ -143,6 +143,11 @@ class Operator(ABC, Generic[P]):
         names = ", ".join(family.name for family in self.families)
         raise ValueError(f"{self.name} has no family {config.family!r}; it has {names}")
 
+    def build_of(self, config: Config) -> Config:
+        """The configuration without its run-time parameters: what several may share a program by."""
+        run_time = self.family(config).run_time
+        return Config(config.family, **{n: value for n, value in vars(config).items() if n not in run_time})
+
     def families_among(self, names: Collection[str] | None) -> list[str]:
         """A workload's limit may be meant for another operator, and is then no limit on this one."""
         return [family.name for family in self.families if family.name in (names or ())]

@@ -18,6 +18,7 @@ from tuner.device import BuildError, Device, Program, build, describe, select_de
 from tuner.operators import Config
 from tuner.operators.families import is_among
 from tuner.search.children import Child, Died, Receive, Send
+from tuner.search.shortlists import Shortlist
 
 _LONGEST_BUILD_S = 60.0
 _LONGEST_SURVEY_S = 600.0
@@ -26,12 +27,13 @@ _DEVICE_BYTES_EACH = 3 << 30  # a context takes up to half a gigabyte of a GPU
 
 
 class Survey(NamedTuple):
-    """Asks for a task's candidates: those of `families`, and `extras`."""
+    """Asks for a task's candidates: those of `families`, or a shortlist of them, and `extras`."""
 
     task: int
     pickled: bytes  # its operator and problem
     families: Collection[str] | None
     extras: Sequence[Config]
+    shortlist: Shortlist | None
 
 
 class Candidates(NamedTuple):
@@ -141,7 +143,11 @@ def _build(context: cl.Context, handle: cl.Device, program: Program, folder: Pat
 
 def _survey(survey: Survey, device: Device) -> Candidates:
     operator, problem = cloudpickle.loads(survey.pickled)
-    listed = (c for c in operator.candidates(problem, device) if is_among(c, survey.families))
+    listed: Sequence[Config] = [
+        config for config in operator.candidates(problem, device) if is_among(config, survey.families)
+    ]
+    if survey.shortlist:
+        listed = survey.shortlist.among(listed, operator, problem, device)
     configs = list(dict.fromkeys([*listed, *survey.extras]))
     features = np.array([operator.features(problem, config, device) for config in configs], np.float32)
     programs = (

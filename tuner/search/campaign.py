@@ -26,6 +26,7 @@ _MOST_FOR_FINALS = 0.4  # of the budget
 _LEEWAY_FOR_FINALS, _LEEWAY_FOR_COMPILING = 0.6, 0.25
 _COMPILED_PER_S = 40_000  # trials
 _AFTER_INTERRUPT_S = 3.0
+_WAIT_FOR_A_FIRST_TRIAL_S = 20.0  # past the budget: starting up and one build may outlast a short one
 _BESIDE_THE_WORKER = ("building", "listing", "sampling")
 
 
@@ -136,22 +137,25 @@ class Campaign:
     def _search(self, finals: Finals) -> Iterator[bool]:
         crew, clock, settings = self.crew, self._clock, self._settings
         search = Search(settings.strategy, settings.seed)
-        scheduler = Scheduler(crew, search, settings.use_prior)
-        scheduler.feed()
-        yield True  # the builders start up while the priors are read
+        scheduler = Scheduler(crew, search, settings.use_prior, clock.budget)
+        if not scheduler.is_crowded:
+            scheduler.feed(0)
+            yield True  # the builders start up while the priors are read
         open_ = (contest for contest in crew.contests if settings.use_prior and not contest.skipped)
         with self._stopwatch("sampling"):
             for contests in grouped(open_, lambda contest: contest.operator.name).values():
                 for prior in priors(contests, self._store):
-                    search.add_prior(*prior)
+                    scheduler.add_prior(*prior)
         has_vetted = self._device.is_cpu  # there, builds cannot go on beside the search
         while crew.stations and clock.interrupted_at is None and not scheduler.is_exhausted:
             reserve = min(finals.seconds_needed(), _MOST_FOR_FINALS * clock.budget)
-            if (left := clock.budget - reserve - clock.elapsed) <= 0 and (crew.statuses or clock.is_over):
+            left = clock.budget - reserve - clock.elapsed
+            if left <= (0 if crew.statuses else -_WAIT_FOR_A_FIRST_TRIAL_S):
                 return
             if not has_vetted and left < reserve:
                 has_vetted = True
                 finals.vet_leaders()
             with self._stopwatch("sampling"):
-                has_more = scheduler.feed()
+                has_more = scheduler.feed(clock.elapsed / (clock.budget - reserve))
+                finals.settle(scheduler.closed)
             yield has_more

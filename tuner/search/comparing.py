@@ -40,6 +40,7 @@ def compare(
             c: list(dict.fromkeys(configs_of(c.task, station.device))) for c in contests if not c.skipped
         }
         for contest, configs in wanted.items():
+            station.expect(contest.index)
             for config in configs:
                 if not contest.operator.admits(contest.problem, config, station.device):
                     raise ValueError(

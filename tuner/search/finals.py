@@ -1,6 +1,6 @@
 """The end of a run: time each task's finalists in turns, and check its winner on ragged problems."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tuner.operators import Config
@@ -25,6 +25,7 @@ class Finals:
     def seconds_needed(self) -> float:
         """For the rounds, and for a build or two of each task's ragged problems."""
         timed = [contest for contest in self._crew.contests if contest.times and not contest.skipped]
+        timed = [contest for contest in timed if contest not in self._settled]
         station, rounds = self._crew.stations[0], 0.0
         for contest in timed:
             slowest_us = contest.times.get(contest.default, 0) if contest.default else 0
@@ -36,21 +37,23 @@ class Finals:
     def vet_leaders(self) -> None:
         """Starts on the likely winners' ragged builds while the search still keeps the device busy."""
         for contest in self._crew.contests:
-            for config in contest.leaders()[:1]:
+            for config in contest.leaders()[:1] if contest not in self._settled else ():
                 self._vet(contest, config)
 
     def advance(self, *, with_rounds: bool = True) -> bool:
         """Orders what each task still needs. False once none needs anything."""
-        busy = {order.contest for order in self._crew.orders.values()}
-        if len(self._settled) == len(self._crew.contests) and not busy:
+        if len(self._settled) == len(self._crew.contests) and not self._crew.orders:
             self._settled = {contest for contest in self._settled if not self._vet_winner(contest)}
             return bool(self._crew.orders)  # a fault on one task may have unseated another's winner
-        for contest in sorted(self._crew.contests, key=lambda c: -c.task.count * c.best_us):
-            if contest in busy or contest in self._settled:
-                continue
+        self.settle(self._crew.contests, with_rounds=with_rounds)
+        return True
+
+    def settle(self, contests: Iterable[Contest], *, with_rounds: bool = True) -> None:
+        """Orders the next step for each of these whose last has ended."""
+        busy = {order.contest for order in self._crew.orders.values()}
+        for contest in sorted(set(contests) - busy - self._settled, key=_urgency):
             if not (with_rounds and self._confirm(contest)) and not self._vet_winner(contest):
                 self._settled.add(contest)
-        return True
 
     def _confirm(self, contest: Contest) -> bool:
         if contest.skipped or not self._rounds_left[contest] or not contest.times:
@@ -101,3 +104,7 @@ class Finals:
     def _least_busy(self) -> Station:
         orders = self._crew.orders.values()
         return min(self._crew.stations, key=lambda station: sum(o.station is station for o in orders))
+
+
+def _urgency(contest: Contest) -> tuple[float, int]:
+    return -contest.task.count * contest.best_us, contest.index

@@ -1,7 +1,7 @@
 """A problem's test data on the device, made once and kept for as long as there is room."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -93,18 +93,14 @@ class Fixtures:
         self._device_room = self._device.global_bytes // 2
         self._host_room = psutil.virtual_memory().available // 2
         self._kept: dict[Subject, tuple[Fixture, float]] = {}
-        self._coming: dict[Subject, Future[_HostData]] = {}
+        self._coming: dict[Subject, tuple[Future[_HostData], float]] = {}
+        self._threads = ThreadPoolExecutor(_HOST_THREADS)
 
-    def prefetch(self, subjects: Iterable[Subject]) -> None:
-        """Starts on the host's side of these in the background, unless that would disturb the device."""
-        if self._device.is_cpu:
-            return
-        threads, share = ThreadPoolExecutor(_HOST_THREADS), 0.0
-        for operator, problem in subjects:
-            if (more := self._needs(operator.tensors(problem))[1]) <= 1 - share:
-                self._coming[operator, problem] = threads.submit(_host_data, operator, problem)
-                share += more
-        threads.shutdown(wait=False)
+    def prefetch(self, operator: Operator[Any], problem: Any) -> None:
+        """Starts on the host's side in the background, unless that would disturb the device."""
+        share = self._needs(operator.tensors(problem))[1]
+        if not self._device.is_cpu and share + sum(taken for _, taken in self._coming.values()) <= 1:
+            self._coming[operator, problem] = self._threads.submit(_host_data, operator, problem), share
 
     def get(self, operator: Operator[Any], problem: Any, *, timed: bool = True) -> Fixture:
         """A fixture that is not `timed` has only its checks, and is not kept."""
@@ -121,7 +117,7 @@ class Fixtures:
                 f"too large: its test data takes {_HOST_COPIES * _nbytes(tensors) / 1e6:,.0f} MB"
             )
         coming = self._coming.pop(subject, None)
-        data = coming.result() if coming else _host_data(operator, problem)
+        data = coming[0].result() if coming else _host_data(operator, problem)
         fixture = Fixture(self._probes, tensors, data, copies if timed else 0)
         if timed:
             self._kept[subject] = fixture, share

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tuner.operators import Config, Key
+from tuner.operators import Config, Key, key_of
 from tuner.search.contest import Contest
 from tuner.search.strategy import Observation, Space
 from tuner.store import Store
@@ -18,7 +18,7 @@ def priors(contests: Sequence[Contest], store: Store) -> Iterator[tuple[str, Spa
     """Arguments for Search.add_prior. The contests are of one operator, and their own history is left out."""
     operator, device = contests[0].operator, contests[0].device
     own = {(*contest.key.items(),): contest.times for contest in contests}
-    found: defaultdict[tuple[str, tuple[object, ...]], dict[Config, float]] = defaultdict(dict)
+    found: defaultdict[tuple[str, tuple[tuple[str, object], ...]], dict[Config, float]] = defaultdict(dict)
 
     def add(source: str, key: Key, config: Config, time_us: float) -> None:
         found[source, (*key.items(),)][config] = time_us
@@ -36,9 +36,8 @@ def priors(contests: Sequence[Contest], store: Store) -> Iterator[tuple[str, Spa
         add("tables", *timing)
 
     for (source, fields), times in found.items():
-        key: Key = dict(fields)  # type: ignore[arg-type]
         try:
-            problem = operator.problem(**key)
+            problem = operator.problem(**dict(fields))
         except ValueError:  # the operator's fields have changed since
             continue
         if configs := [config for config in times if operator.admits(problem, config, device)]:
@@ -47,6 +46,6 @@ def priors(contests: Sequence[Contest], store: Store) -> Iterator[tuple[str, Spa
             )
             yield (
                 source,
-                Space(operator.name, key, configs, features),
+                Space(operator.name, key_of(problem), configs, features),
                 [Observation(c, times[c]) for c in configs],
             )

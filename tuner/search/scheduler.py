@@ -1,6 +1,7 @@
 """Decide what each builder and each device does next, so that neither waits and every task gets its share."""
 
 import math
+import random
 import statistics
 import time
 from collections import deque
@@ -13,6 +14,7 @@ from tuner.search.builders import Candidates, Survey
 from tuner.search.contest import Contest
 from tuner.search.crew import Crew
 from tuner.search.jobs import Station
+from tuner.search.shortlists import Favourites, Shortlist
 from tuner.search.strategy import Observation, Proposal, Search, Space
 from tuner.store import Stage, Status, Trial
 
@@ -20,8 +22,11 @@ _BACKLOG_S = 0.25  # keeps the device busy while the model is fitted again
 _MOST_ORDERS = 128
 _MOST_PENDING = 8  # of one task's trials on builds at hand: each is chosen without the others' results
 _FEEDING_S = 0.03
+_DRY_S_EACH = 0.02  # for each open task: how long one that no build suited is not asked again
 _REWEIGHING_S = 0.5
 _REFERENCE_S = 0.5
+_MOST_OPEN = 64  # tasks at a time: their test data must stay on the device
+_SHORTLISTED_PER_S, _SHORTEST_SHORTLIST = 800, 300  # configurations, by the seconds that a task can have
 
 
 @dataclass(eq=False)
@@ -33,16 +38,25 @@ class _Share:
     build_clock: float = 0.0
     device_clock: float = 0.0
     pending: int = 0
-    dry_at: dict[Station, tuple[int, int]] = field(default_factory=dict)
+    dry_until: dict[Station, float] = field(default_factory=dict)
 
 
 class Scheduler:
-    def __init__(self, crew: Crew, search: Search, use_prior: bool) -> None:
+    """A crowded workload's tasks open at an even pace, in mixed order, and each closes to make room."""
+
+    def __init__(self, crew: Crew, search: Search, use_prior: bool, budget: float) -> None:
         self._crew, self._search, self._use_prior = crew, search, use_prior
-        open_ = (contest for contest in crew.contests if not contest.skipped)
-        self._unlisted = deque(
-            sorted(open_, key=lambda c: -c.task.count * c.operator.work(c.problem).operations)
-        )
+        contests = [contest for contest in crew.contests if not contest.skipped]
+        contests.sort(key=lambda c: -c.task.count * c.operator.work(c.problem).operations)
+        self.is_crowded = len(contests) > _MOST_OPEN
+        if self.is_crowded:
+            random.Random(0).shuffle(contests)
+        self.closed: list[Contest] = []
+        self._unlisted, self._count, self._progress = deque(contests), len(contests), 0.0
+        self._seconds_each = budget * len(crew.stations) / max(1, len(contests))
+        self._favourites = {contest.operator.name: Favourites(contest.operator) for contest in contests}
+        for contest in contests:
+            self._note_leaders(contest)
         self._listing: dict[Contest, Station] = {}
         self._shares: list[_Share] = []
         self._endless: set[object] = set()
@@ -52,15 +66,30 @@ class Scheduler:
 
     @property
     def is_exhausted(self) -> bool:
-        if self._unlisted or self._listing or self._crew.orders:
-            return False
-        return not any(self._search.remaining(share.contest.name) for share in self._shares)
+        return not (self._unlisted or self._listing or self._crew.orders or self._has_candidates)
 
-    def feed(self) -> bool:
-        """Gives out work for a moment. True if there is more to give out at once."""
+    @property
+    def _has_candidates(self) -> bool:
+        return any(self._search.remaining(share.contest.name) for share in self._shares)
+
+    @property
+    def _is_next_due(self) -> bool:
+        """Whether to list another task. Those before it must have begun, so that results come early."""
+        if not self._unlisted or self._crew.surveyed or not all(s.build_clock for s in self._shares):
+            return False
+        is_its_time = self._count - len(self._unlisted) < self._progress * self._count + _MOST_OPEN / 2
+        return not self.is_crowded or is_its_time or not (self._listing or self._has_candidates)
+
+    def add_prior(self, source: str, space: Space, observations: Sequence[Observation]) -> None:
+        self._search.add_prior(source, space, observations)
+        times = {config: time_us for config, time_us in observations if time_us}
+        self._favourites[space.group].note((source, *space.key.values()), space.key, times)
+
+    def feed(self, progress: float) -> bool:
+        """Gives out work for a moment, `progress` of the way through. True if there is more to give out."""
         if any(station.wants_quiet for station in self._crew.stations):
             return False
-        until = time.monotonic() + _FEEDING_S
+        until, self._progress = time.monotonic() + _FEEDING_S, progress
         self._review()
         while time.monotonic() < until:
             if not self._admit() + sum(map(self._feed, self._crew.stations)):
@@ -73,9 +102,17 @@ class Scheduler:
                 del self._listing[contest]
                 self._unlisted.extendleft([] if contest.skipped else [contest])
         self._shares = [share for share in self._shares if not share.contest.skipped]
+        while len(self._shares) > _MOST_OPEN and self._shares[0].build_clock:
+            self.closed.append(self._shares.pop(0).contest)
         if time.monotonic() >= self._reweigh_at:
+            for share in self._shares:
+                self._note_leaders(share.contest)
             self._reweigh()
             self._reweigh_at = time.monotonic() + _REWEIGHING_S
+
+    def _note_leaders(self, contest: Contest) -> None:
+        if self.is_crowded:
+            self._favourites[contest.operator.name].note(contest, contest.key, contest.times)
 
     def _reweigh(self) -> None:
         """Half goes by the workload's time and half equally, both scaled by how far a task can still fall."""
@@ -111,12 +148,7 @@ class Scheduler:
         if len(self._crew.orders) >= _MOST_ORDERS * len(self._crew.stations):
             return False
         if station.free_builders > 0:
-            # A task is listed once those before it have begun, so that a long workload gets results early.
-            if (
-                self._unlisted
-                and not self._crew.surveyed
-                and all(share.build_clock for share in self._shares)
-            ):
+            if self._is_next_due:
                 self._list(station, self._unlisted.popleft())
                 return True
             if backlog < 2 * _BACKLOG_S and self._propose_any(station):
@@ -126,12 +158,15 @@ class Scheduler:
     def _list(self, station: Station, contest: Contest) -> None:
         extras = [*filter(None, [contest.default, contest.incumbent if self._use_prior else None])]
         pickled = cloudpickle.dumps((contest.operator, contest.problem))
-        self._listing[contest] = station
-        station.survey(Survey(contest.index, pickled, contest.families, extras))
+        self._listing[contest], shortlist = station, None
+        if self.is_crowded:
+            length = max(_SHORTEST_SHORTLIST, int(_SHORTLISTED_PER_S * self._seconds_each))
+            shortlist = Shortlist(length, self._favourites[contest.operator.name].near(contest.key))
+        station.survey(Survey(contest.index, pickled, contest.families, extras, shortlist))
 
     def _propose_any(self, station: Station) -> bool:
         for share in sorted(self._shares, key=lambda share: share.build_clock):
-            if share.build_clock and self._unlisted:
+            if share.build_clock and self._unlisted and not self.is_crowded:
                 break
             seconds = max(share.contest.trial_seconds, station.build_seconds / station.builders)
             if share.pending < _MOST_PENDING + station.builders * len(self._crew.stations):
@@ -147,13 +182,13 @@ class Scheduler:
         """Times a build that is at hand on another task that it suits."""
         for share in sorted(self._shares, key=lambda share: share.device_clock):
             contest, built = share.contest, station.built
-            state = len(built), contest.searched
-            if not share.build_clock or share.pending >= _MOST_PENDING or share.dry_at.get(station) == state:
+            is_dry = time.monotonic() < share.dry_until.get(station, 0)
+            if not share.build_clock or share.pending >= _MOST_PENDING or is_dry:
                 continue
             if proposal := self._search.ask(contest.name, lambda c: contest.programs(c) <= built):  # noqa: B023
                 self._order(station, share, proposal)
                 return True
-            share.dry_at[station] = state
+            share.dry_until[station] = time.monotonic() + _DRY_S_EACH * len(self._shares)
         return False
 
     def _order(self, station: Station, share: _Share, proposal: Proposal) -> None:

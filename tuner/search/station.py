@@ -50,6 +50,10 @@ class LocalStation:
 
     def survey(self, survey: Survey) -> None:
         self._builders.waiting.append(survey)
+        self.expect(survey.task)
+
+    def expect(self, task: int) -> None:
+        self._worker.expect(task)
 
     def build(self, programs: Collection[Program]) -> None:
         self._builders.waiting.extend(program for program in programs if program not in self._ordered)

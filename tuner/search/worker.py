@@ -58,6 +58,10 @@ class Worker:
         self._blameless_deaths = 0
         self._start()
 
+    def expect(self, task: int) -> None:
+        """Its test data can be made while its first programs are built."""
+        self.child.send(task)
+
     def run(self, job: Job) -> None:
         self.jobs.append(job)
         self.child.send(job)
@@ -133,9 +137,11 @@ def _serve(receive: Receive, send: Send, place: str, folder: Path, journal: Jour
     handle = select_device(place)
     lock, bench = DeviceLock(handle), Bench(handle, folder)
     store = Store(journal.path) if journal else None
-    bench.fixtures.prefetch(subjects)
     while not bench.is_spoiled:
-        job: Job = receive()
+        job: Job | int = receive()
+        if isinstance(job, int):
+            bench.fixtures.prefetch(*subjects[job])
+            continue
         recorder = _Recorder(job, store, journal.run if journal else 0, send, bench.stopwatch)
         with ExitStack() as stack:
             with bench.stopwatch("waiting"):

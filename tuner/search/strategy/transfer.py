@@ -10,6 +10,7 @@ from tuner.search.strategy.spaces import Floats, Ledger
 
 _TREES = 12
 _ROWS = 5000  # keeps a fit near a tenth of a second
+_ROWS_EACH = 40  # of a problem in this search, where there are many
 _LEAST_ROWS = 4
 _GROWTH = 0.3  # in trials, between two fits of a group's own forest
 
@@ -76,6 +77,7 @@ class Group:
         trials = sum(len(teacher.measured) for teacher in teachers)
         if trials < _LEAST_ROWS or teachers == [ledger]:
             return forests
-        if not self._forest or trials > self._fitted_trials + _GROWTH * min(self._fitted_trials, _ROWS):
-            self._forest, self._fitted_trials = Forest(teachers, _ROWS, self._rng, live=True), trials
+        rows = max(_ROWS, _ROWS_EACH * len(teachers))
+        if not self._forest or trials > self._fitted_trials + _GROWTH * min(self._fitted_trials, rows):
+            self._forest, self._fitted_trials = Forest(teachers, rows, self._rng, live=True), trials
         return [*forests, self._forest]
