@@ -15,7 +15,7 @@ from tuner.units import seconds_in
 from tuner.workloads import Source, Task, read_workload, sample
 
 _log = logging.getLogger("tuner")
-_FEWEST_SAMPLED = 100
+_FEWEST_SAMPLED, _SAMPLED_PER_S = 100, 1.5
 
 
 def tune(
@@ -73,7 +73,7 @@ def prepare(
         raise ValueError(f"the results and the table must be two files, not both {table}")
     else:
         check_writable(Path(table))
-    return sample(tasks, max(_FEWEST_SAMPLED, int(seconds)))
+    return sample(tasks, max(_FEWEST_SAMPLED, int(_SAMPLED_PER_S * seconds)))
 
 
 def check_writable(path: Path) -> None:
