@@ -6,6 +6,7 @@ Shapes are drawn afresh: tiny, ordinary, and large with ten times that work. Tim
 first call of a batch until its last result is there. Every result of ours is checked. The worst come first.
 
     function, class   on device arrays. A function allocates its result, and a class is given `out`
+    pooled            the function on arrays whose allocator is a pyopencl MemoryPool, as PyTorch has one
     default           the class with its untuned configuration, where the tables choose another
     numpy ...         the same from numpy arrays to a numpy array, so PyTorch transfers them too
 
@@ -29,6 +30,7 @@ from typing import Any, NamedTuple
 import loky
 import numpy as np
 import peers
+from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import tuner
 from tuner.device import describe
@@ -38,7 +40,8 @@ from tuner.operators.registry import BUILT_IN
 from tuner.operators.streaming import ELEMENTWISE
 from tuner.operators.streaming.elementwise import BROADCASTS
 from tuner.operators.streaming.embedding import TABLE_DTYPES
-from tuner.runtime.operands import read, values_of
+from tuner.runtime.operands import values_of
+from tuner.runtime.transfers import read
 
 DTYPES = {
     "matmul": OPERAND_TYPES,
@@ -198,18 +201,20 @@ def peer_calls(case: Case, arrays: dict[str, np.ndarray], torch: Any) -> dict[st
 def our_calls(case: Case, arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Each way has arrays of its own, so that none is checked on another's result."""
     function = partial(getattr(tuner, case.name), **case.options)
-    for (way, call), prefix in itertools.product(
-        {"function": function, **case.configured()}.items(), ("", "numpy ")
-    ):
-        if prefix:
+    ways = {"function": function, **case.configured()}
+    ways |= {f"numpy {way}": call for way, call in ways.items()} | {"pooled": function}
+    for way, call in ways.items():
+        if on_host := way.startswith("numpy"):
             copies = [array.copy() for array in arrays.values()]
         else:
             [copies] = peers.device_sets(tuner.queue(), list(arrays.values()), 1)
+        if way == "pooled":
+            copies[0].allocator = MemoryPool(ImmediateAllocator(tuner.queue()))
         inputs, out = case.operands(dict(zip(arrays, copies, strict=True)))
-        options = {} if out is None or way == "function" else {"out": out}
-        if case.name == "embedding_lookup" and not prefix:
+        options = {} if out is None or call is function else {"out": out}
+        if case.name == "embedding_lookup" and not on_host:
             options["check"] = False  # nor does PyTorch wait for the indices
-        yield prefix + way, partial(call, *inputs, **options)
+        yield way, partial(call, *inputs, **options)
 
 
 def best_us(
@@ -247,7 +252,10 @@ def measure(case: Case, torch: Any) -> Iterator[dict[str, Any]]:
     # OpenBLAS's idle threads spin for a while.
     times = best_us(contenders, 0.15 if case.name == "matmul" and case.size != "tiny" and not torch else 0)
     for way, call in ours.items():
-        us, peer_us = times[call], times[theirs[way.replace("default", "class")]]
+        us, peer_us = (
+            times[call],
+            times[theirs[way.replace("default", "class").replace("pooled", "function")]],
+        )
         yield {
             **{"case": case.label, "size": case.size, "shape": case.shape, "way": way},
             **{"us": us, "peer_us": peer_us, "ratio": peer_us / us, "fault": faults[way]},

@@ -55,6 +55,8 @@ def oclgrind_is_silent(request):
     if "Oclgrind" not in tuner.queue().device.name:
         yield
         return
+    # A buffer from the pool has room to spare, which would hide an access past the array's end.
+    request.getfixturevalue("monkeypatch").setattr("tuner.runtime.workspace.MOST_STAGED_BYTES", 0)
     capture = request.getfixturevalue("capfd")
     yield
     tuner.queue().finish()

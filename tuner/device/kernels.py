@@ -1,19 +1,40 @@
-"""Make kernel objects, even where the home folder is read-only."""
+"""Kernel objects, without the costs that pyopencl adds to them."""
 
 import os
-from functools import cache
+import weakref
+from functools import cache, lru_cache
 
 import platformdirs
 import pyopencl as cl
 
 
-def make_kernel(program: cl.Program, name: str) -> cl.Kernel:
-    _spare_unusable_cache()
-    return cl.Kernel(program, name)
+def lease_kernel(program: cl.Program, name: str, holder: object) -> cl.Kernel:
+    """A kernel object that is `holder`'s alone while that lives. Its arguments are all yet to be set.
+
+    pyopencl spends 0.2 ms on each new one, and never frees the source of its Python wrapper.
+    """
+    spares = _spares(program, name)
+    try:
+        kernel = spares.pop()
+    except IndexError:
+        _avoid_unusable_cache()
+        kernel = cl.Kernel(program, name)
+    weakref.finalize(holder, spares.append, kernel)
+    return kernel
+
+
+def set_value(kernel: cl.Kernel, index: int, value: bytes) -> None:
+    """Kernel.set_arg() first tries it as each kind of memory, which takes 10 us of C++ exceptions."""
+    kernel._set_arg_buf(index, value)  # type: ignore[attr-defined]
+
+
+@lru_cache(maxsize=512)
+def _spares(program: cl.Program, name: str) -> list[cl.Kernel]:
+    return []
 
 
 @cache
-def _spare_unusable_cache() -> None:
+def _avoid_unusable_cache() -> None:
     """pyopencl keeps each kernel's Python wrapper on disk, and raises where it cannot."""
     folder = platformdirs.user_cache_path("pytools", "pytools")
     existing = next(filter(os.path.exists, (folder, *folder.parents)), folder)

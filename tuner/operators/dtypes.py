@@ -1,6 +1,7 @@
 """Element types, under the names that problems, files and the command line use."""
 
 import importlib
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ def to_numpy(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(dtype)
 
 
+@lru_cache(maxsize=256)  # numpy takes microseconds to spell a name
 def name_of(dtype: np.dtype[Any], *, quantized: bool = False) -> str:
     """Our name for a numpy type, or numpy's own for one that no operator takes."""
     name = _SHORT_NAMES.get(dtype.name, dtype.name) if dtype.isnative else dtype.str

@@ -22,7 +22,17 @@ def check_writable(name: str, view: TensorInfo) -> None:
         reach += stride * (size - 1)
 
 
-def same_elements(first: Array, second: Array) -> bool:
+def check_apart(out_name: str, out: Array, name: str, array: Array, *, may_be_out: bool) -> None:
+    """For two views of one buffer."""
+    if (may_be_out and _same_elements(array, out)) or not (out.size and array.size):
+        return
+    layouts = ((each.shape, each.strides, each.dtype.itemsize) for each in (array, out))
+    if _overlap(*layouts, out.offset - array.offset):
+        mend = "be that very view or lie apart" if may_be_out else "lie apart"
+        raise ValueError(f"{out_name} overlaps {name}, but must {mend} from it")
+
+
+def _same_elements(first: Array, second: Array) -> bool:
     """Whether the two views walk the same memory in the same order."""
 
     def walk(array: Array) -> list[tuple[int, int]]:
@@ -30,11 +40,6 @@ def same_elements(first: Array, second: Array) -> bool:
         return [(array.offset, array.dtype.itemsize), *(axis for axis in axes if axis[0] > 1)]
 
     return first is second or walk(first) == walk(second)
-
-
-def overlap(first: Array, second: Array) -> bool:
-    layouts = ((array.shape, array.strides, array.dtype.itemsize) for array in (first, second))
-    return _overlap(*layouts, second.offset - first.offset)
 
 
 @lru_cache(maxsize=1024)

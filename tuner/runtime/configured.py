@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Generic, NamedTuple
 
-import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
@@ -17,10 +16,11 @@ from tuner.operators import Config, Operator, Plan, TensorInfo
 from tuner.operators.problems import P
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
-from tuner.runtime import aliasing, operands, recording
+from tuner.runtime import aliasing, operands, recording, staging
 from tuner.runtime.events import awaited, can_owe, note_written
 from tuner.runtime.launcher import Launcher, Prepared
 from tuner.runtime.operands import OFFSET_PERIOD_BYTES, Operand, Quantized
+from tuner.runtime.staging import Port
 from tuner.runtime.workspace import Lane, lane_of
 from tuner.tables import Choice, TableSource, choices
 from tuner.tables.lookup import no_choice
@@ -30,6 +30,7 @@ _KEPT_BINDINGS = 64
 _MOST_REFUSALS = 16
 
 Views = Mapping[str, TensorInfo]
+Quantizations = tuple[Quantization | None, ...] | None  # of a call's tensors, if any has one
 
 
 class _Binding(NamedTuple):
@@ -50,6 +51,7 @@ class Configured(Generic[P]):
     """
 
     _keeps_transposed = False  # whether a host array with its last axes swapped is best uploaded as it is
+    _takes_any_address = True  # on a CPU, so that its kernels can work on host arrays where they lie
 
     def __init__(
         self,
@@ -68,110 +70,110 @@ class Configured(Generic[P]):
         if not isinstance(config, Config | None):
             raise TypeError(f"config is a {type(config).__name__}, but must be a tuner.Config")
         self.operator = operator
-        self.queue = lane_of(queue or default_queue()).queue
         self._views, self._names, self._problem_of = views, list(views), problem_of
         self._outputs = [self._names.index(name) for name in outputs]
-        self._updated, self._in_place = updated, in_place
-        self._config, self._table = config, table
-        self._constants = [
-            self._on_device(name, operands.values_of(value), self.queue) for name, value in constants.items()
+        self._ports = [
+            Port(
+                name,
+                view,
+                is_read=name in updated or name not in outputs,
+                is_written=name in outputs,
+                may_be_out=name in in_place,
+                keeps_transposed=self._keeps_transposed,
+            )
+            for name, view in views.items()
         ]
-        self._bindings: dict[Hashable, _Binding] = {}
+        self._config, self._table = config, table
+        self.problem = self._checked_problem(views)
+
+        lane = lane_of(queue or default_queue())
+        self.queue = lane.queue
+        self._constants = [
+            staging.constant(lane, port, operands.values_of(constants[port.name]))
+            for port in self._ports
+            if port.name in constants
+        ]
         self._bindings_by_problem: dict[Hashable, _Binding] = {}
         self._prepared: dict[Hashable, Prepared] = {}
         self._binding_lock = threading.Lock()
-        first = self._bind(lane_of(self.queue), views)
-        self.problem: P = first.problem
+        first = self._bind(lane, self.problem)
         self.choice = first.choice
+        self._bindings = {_key_of_views(lane, views, len(views) - len(constants)): first}
+        self._last: tuple[list[object], Lane, list[int], _Binding] | None = None  # most calls repeat it
 
     def _run(self, given: Sequence[Any], queue: cl.CommandQueue | None) -> Sequence[Any]:
         """Takes the tensors in order, with None for an output to allocate. Gives them back, filled in."""
         for array in given:
             if not isinstance(array, Array):
-                return self._run_staged(given, queue)
+                return self._run_mixed(given, queue)
         self._enqueue(given, queue or given[0].queue or operands.queue_of(*given) or self.queue, None)
         return given
 
-    def _run_staged(self, given: Sequence[Any], queue: cl.CommandQueue | None) -> Sequence[Any]:
-        """Moves host arrays to the device and back, allocates outputs, and unwraps quantized tensors."""
-        queue = lane_of(queue or operands.queue_of(*given) or self.queue).queue
-        values = [operands.values_of(operand) for operand in given]
-        resident = next((value for value in values if isinstance(value, Array)), None)
-        arrays = [
-            self._on_device(name, value, queue, resident)
-            for name, value in zip(self._names, values, strict=False)
-        ]
-        quantizations = tuple(getattr(operand, "quantization", None) for operand in given)
-        self._enqueue(arrays, queue, quantizations)
+    def _run_mixed(self, given: Sequence[Any], queue: cl.CommandQueue | None) -> Sequence[Any]:
+        """Unwraps quantized tensors, allocates outputs, and has host arrays moved."""
+        lane = lane_of(queue or operands.queue_of(*given) or self.queue)
+        values = [*given]
+        quantizations: list[Quantization | None] = [None] * len(given)
+        for slot, operand in enumerate(given):
+            if isinstance(operand, Quantized):
+                values[slot], quantizations[slot] = operand.values, operand.quantization
+        with_scales = tuple(quantizations) if any(quantizations) else None
 
-        results = list(given)
+        share = self._takes_any_address and describe(lane.device).is_cpu
+        arrays, trip = staging.stage(lane, self._ports, values, share)
+        if trip is None:
+            self._enqueue(arrays, lane.queue, with_scales)
+        else:
+            try:
+                self._enqueue(arrays, lane.queue, with_scales)
+                trip.finish()
+            except (cl.Error, KeyboardInterrupt):
+                lane.queue.finish()  # nothing may still be using the caller's memory
+                raise
+
+        results = [*given]
         for slot in self._outputs:
-            if isinstance(values[slot], np.ndarray):
-                operands.download(arrays[slot], values[slot])
-            elif values[slot] is None:
-                results[slot] = operands.download(arrays[slot]) if resident is None else arrays[slot]
-                if quantization := self._views[self._names[slot]].quantization:
-                    results[slot] = Quantized(results[slot], quantization.scale, quantization.zero_point)
+            if given[slot] is None:
+                made, scaled = values[slot], self._ports[slot].view.quantization
+                results[slot] = Quantized(made, scaled.scale, scaled.zero_point) if scaled else made
         return results
 
-    def _on_device(
-        self, name: str, value: Any, queue: cl.CommandQueue, resident: Array | None = None
-    ) -> Array:
-        if isinstance(value, Array):
-            return value
-        view, is_output = self._views[name], self._names.index(name) in self._outputs
-        is_read = not is_output or name in self._updated
-        if value is None and is_read:
-            raise TypeError(f"{name} is missing: the operator was configured with it")
-        if value is not None:
-            check_like(name, operands.info_of(name, value), view.shape, view.dtype)
-            if is_output and not (isinstance(value, np.ndarray) and value.flags.writeable):
-                raise ValueError(f"{name} is read-only, but the result is written to it")
-        try:
-            if is_read:
-                keep_transposed = self._keeps_transposed and not is_output
-                return operands.upload(queue, np.asarray(value), keep_transposed=keep_transposed)
-            allocator = None if resident is None else resident.allocator
-            return Array(queue, view.shape, view.dtype, allocator=allocator)
-        except cl.LogicError as error:
-            if error.code != cl.status_code.INVALID_BUFFER_SIZE:
-                raise
-            raise ValueError(
-                f"{name} has shape {view.shape}, which takes {view.nbytes:,} bytes, but a buffer of this "
-                f"device holds at most {queue.device.max_mem_alloc_size:,}: work in parts"
-            ) from None
-
-    def _enqueue(
-        self,
-        given: Sequence[Array],
-        queue: cl.CommandQueue,
-        quantizations: Sequence[Quantization | None] | None,
-    ) -> None:
-        lane = lane_of(queue)
-        arrays = [*given, *self._constants]
-        key: list[Hashable] = [lane.place, quantizations]
-        buffers, offsets = [], []
-        wait_for: list[cl.Event] = []
+    def _enqueue(self, given: Sequence[Array], queue: cl.CommandQueue, quantizations: Quantizations) -> None:
+        arrays = [*given, *self._constants] if self._constants else given
+        layout: list[object] = [queue, quantizations]
+        buffers = []
         for array in arrays:
-            dtype, offset = array.dtype, array.offset
-            key += array.shape, array.strides, dtype, offset % OFFSET_PERIOD_BYTES, array.context
+            layout += array.shape, array.strides, array.dtype, array.offset, array.context
             buffers.append(array.base_data)
-            offsets.append(offset and offset // dtype.itemsize)
-            wait_for += awaited(array, lane)
-        binding = self._bindings.get(tuple(key))
-        if binding is None:
-            binding = self._bind(lane, self._views_of(lane, arrays, quantizations or ()))
-            _remember(self._bindings, tuple(key), binding)
+        last = self._last
+        if last is None or layout != last[0]:
+            last = self._last = layout, *self._look_up(arrays, queue, quantizations)
+        _, lane, offsets, (problem, _, launcher, prepared) = last
+
         needs_event = False
         for slot in self._outputs:
             needs_event |= not can_owe(arrays[slot], lane)
             if buffers.count(buffers[slot]) > 1:
                 self._check_overlap(arrays, slot)
-        done = binding.launcher.enqueue(lane, buffers, offsets, binding.prepared, wait_for, 1, needs_event)
+        wait_for = awaited(arrays, lane)
+        done = launcher.enqueue(lane, buffers, offsets, prepared, wait_for, 1, needs_event)
         for slot in self._outputs:
             note_written(arrays[slot], lane, wait_for, done)
         if recording.active:
-            recording.count_call(self.operator.name, binding.problem)
+            recording.count_call(self.operator.name, problem)
+
+    def _look_up(
+        self, arrays: Sequence[Array], queue: cl.CommandQueue, quantizations: Quantizations
+    ) -> tuple[Lane, list[int], _Binding]:
+        """The queue's lane, the arrays' offsets in elements, and their binding."""
+        lane = lane_of(queue)
+        layouts = [(a.shape, a.strides, a.dtype, a.offset % OFFSET_PERIOD_BYTES, a.context) for a in arrays]
+        key = lane.place, quantizations, *layouts
+        if (binding := self._bindings.get(key)) is None:
+            views = self._views_of(lane, arrays, quantizations or ())
+            binding = self._bind(lane, self._checked_problem(views))
+            _remember(self._bindings, key, binding)
+        return lane, [array.offset // array.dtype.itemsize for array in arrays], binding
 
     def _views_of(
         self, lane: Lane, arrays: Sequence[Array], quantizations: Sequence[Quantization | None]
@@ -189,20 +191,17 @@ class Configured(Generic[P]):
         return views
 
     def _check_overlap(self, arrays: Sequence[Array], written: int) -> None:
-        out = arrays[written]
-        for slot, (name, array) in enumerate(zip(self._names, arrays, strict=True)):
-            if slot == written or array.base_data != out.base_data or not (out.size and array.size):
-                continue
-            if name in self._in_place and aliasing.same_elements(array, out):
-                continue
-            if aliasing.overlap(array, out):
-                mend = "be that very view or lie apart" if name in self._in_place else "lie apart"
-                raise ValueError(f"{self._names[written]} overlaps {name}, but must {mend} from it")
+        out_name, out = self._names[written], arrays[written]
+        for port, array in zip(self._ports, arrays, strict=True):
+            if port.name != out_name and array.base_data == out.base_data:
+                aliasing.check_apart(out_name, out, port.name, array, may_be_out=port.may_be_out)
 
-    def _bind(self, lane: Lane, views: Views) -> _Binding:
+    def _checked_problem(self, views: Views) -> P:
         for slot in self._outputs:
             aliasing.check_writable(self._names[slot], views[self._names[slot]])
-        problem = self._problem_of(views)
+        return self._problem_of(views)
+
+    def _bind(self, lane: Lane, problem: P) -> _Binding:
         with self._binding_lock:
             if (binding := self._bindings_by_problem.get((lane.place, problem))) is None:
                 binding = self._build(lane, problem)
@@ -252,6 +251,17 @@ def first_accepted(
             _log.info("%s refused %s: %s", device.identity, choice.config, error)
             refusals.append(error)
     raise refusals[0] if refusals else no_choice(operator, problem, device)
+
+
+def _key_of_views(lane: Lane, views: Views, passed: int) -> Hashable:
+    """The key that arrays will have if they are as described. A call passes the first `passed` of them."""
+    quantizations = tuple(view.quantization for view in views.values())[:passed]
+    layouts = []
+    for view in views.values():
+        size = view.dtype.itemsize
+        strides, offset = tuple(size * stride for stride in view.strides), size * view.offset
+        layouts.append((view.shape, strides, view.dtype, offset % OFFSET_PERIOD_BYTES, lane.context))
+    return lane.place, quantizations if any(quantizations) else None, *layouts
 
 
 def _remember(bindings: dict[Hashable, _Binding], key: Hashable, binding: _Binding) -> None:

@@ -22,6 +22,8 @@ class Custom(Configured[P]):
     Gives the output, or a tuple if there are several.
     """
 
+    _takes_any_address = False
+
     def __init__(
         self,
         operator: Operator[P],

@@ -70,7 +70,9 @@ class Elementwise(Configured[ElementwiseProblem]):
         out_quant: tuple[float, int] | None = None,
     ) -> TensorInfo:
         """Raises what configuring would, without a device. Gives the result's description."""
-        return _describe(cls._name, lhs, rhs, activation, out, out_quant)[0]["out"]
+        views, problem_of = _describe(cls._name, lhs, rhs, activation, out, out_quant)
+        problem_of(views)
+        return views["out"]
 
     def __call__(
         self,
@@ -171,7 +173,7 @@ def _key_of(name: str, operand: Any) -> Any:
 def _describe(
     operation: str, lhs: Any, rhs: Any, activation: Any, out: Any, out_quant: Any
 ) -> tuple[Views, Callable[[Views], ElementwiseProblem]]:
-    """Checks everything, and gives the tensors in the order in which they run, and their problem."""
+    """Gives the tensors in the order in which they run, and what makes their problem."""
     given = {"lhs": lhs, "rhs": rhs}
     inputs = {name: info_of(name, value) for name, value in given.items() if not isinstance(value, _NUMBERS)}
     if not inputs:
@@ -200,9 +202,7 @@ def _describe(
         raise ValueError(f"activation is {activation.name!r}, but a result of {first.dtype} takes none")
     constant = next(((n, _number(n, v, first)) for n, v in given.items() if n not in inputs), None)
 
-    views, problem_of = {"out": result, **inputs}, partial(_problem, constant, activation)
-    problem_of(views)
-    return views, problem_of
+    return {"out": result, **inputs}, partial(_problem, constant, activation)
 
 
 def _result_quantization(operand: TensorInfo, result: TensorInfo, out_quant: Any) -> Quantization | None:

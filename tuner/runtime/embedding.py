@@ -21,7 +21,8 @@ from tuner.operators.tensors import MAX_RANK, check_like, check_operand
 from tuner.runtime.aliasing import check_writable
 from tuner.runtime.configured import Configured, Views
 from tuner.runtime.functions import configured
-from tuner.runtime.operands import Description, Operand, Quantized, info_of, queue_of, read, signature
+from tuner.runtime.operands import Description, Operand, Quantized, info_of, queue_of, signature
+from tuner.runtime.transfers import read
 from tuner.tables import TableSource
 
 

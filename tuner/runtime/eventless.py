@@ -12,28 +12,30 @@ from typing import Any
 import pyopencl as cl
 
 from tuner.operators import Launch
+from tuner.runtime.workspace import Lane
 
 
 @cache
 def _enqueue_function() -> Any:
     # Looking through pyopencl's own module finds the loader that it is linked with.
-    function = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
-    pointer, count = ctypes.c_void_p, ctypes.c_uint32
-    function.argtypes = pointer, pointer, count, pointer, pointer, pointer, count, pointer, pointer
-    return function
+    return ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
 
 
 class EventlessLaunch:
-    def __init__(self, kernel: cl.Kernel, launch: Launch) -> None:
-        self._kernel, self._launch = kernel, launch
-        axes = len(launch.global_size)
-        sizes = ((ctypes.c_size_t * axes)(*size) for size in (launch.global_size, launch.local_size))
-        self._arguments = kernel.int_ptr, axes, None, *sizes
+    """Its arguments have their C types already: converting them by `argtypes` would double the cost."""
 
-    def __call__(self, queue: cl.CommandQueue, wait_for: Sequence[cl.Event]) -> None:
+    def __init__(self, kernel: cl.Kernel, launch: Launch) -> None:
+        self._kernel, self._launch, self._function = kernel, launch, _enqueue_function()
+        self._handle, self._axes = ctypes.c_void_p(kernel.int_ptr), len(launch.global_size)
+        sizes = ctypes.c_size_t * self._axes
+        self._items, self._group = sizes(*launch.global_size), sizes(*launch.local_size)
+
+    def enqueue(self, lane: Lane, wait_for: Sequence[cl.Event]) -> None:
         count = len(wait_for)
         events = (ctypes.c_void_p * count)(*[event.int_ptr for event in wait_for]) if count else None
-        if _enqueue_function()(queue.int_ptr, *self._arguments, count, events, None):
+        if self._function(
+            lane.handle, self._handle, self._axes, None, self._items, self._group, count, events, None
+        ):
             # Nothing was enqueued. pyopencl meets the same refusal, and raises its usual error.
             sizes = self._launch.global_size, self._launch.local_size
-            cl.enqueue_nd_range_kernel(queue, self._kernel, *sizes, None, wait_for)
+            cl.enqueue_nd_range_kernel(lane.queue, self._kernel, *sizes, None, wait_for)

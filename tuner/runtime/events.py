@@ -15,6 +15,7 @@ from pyopencl.array import Array
 
 from tuner.runtime.workspace import Lane
 
+_COMPLETE = cl.command_execution_status.COMPLETE
 _lock = threading.Lock()
 
 
@@ -42,38 +43,47 @@ class Events(UserList[cl.Event]):
         return Events(self)
 
 
-def awaited(array: Array, lane: Lane) -> Sequence[cl.Event]:
-    """What a command on this lane must wait for before it uses the array."""
-    events: Any = array.events
-    if type(events) is not Events:
-        return events  # type: ignore[no-any-return]
+def awaited(arrays: Iterable[Array], lane: Lane) -> list[cl.Event]:
+    """What a command on this lane must wait for before it uses the arrays."""
+    wait_for: list[cl.Event] = []
+    for array in arrays:
+        events: Any = array.events
+        if type(events) is Events:
+            events = events.known if events.owing <= lane.itself else events.data
+        if events:
+            wait_for += unfinished(events) if lane.may_owe_events else events
+    return wait_for
+
+
+def unfinished(events: list[cl.Event]) -> list[cl.Event]:
+    """Drops the finished ones from the list, or every later use of an uploaded array would pay for them."""
     with _lock:
-        if len(events.owing) == (lane in events.owing):
-            return events.known
-    return events.data
+        for event in [event for event in events if event.command_execution_status == _COMPLETE]:
+            events.remove(event)
+    return events
 
 
 def can_owe(array: Array, lane: Lane) -> bool:
     """Gives the array an Events, unless its plain list is shared with a view, which would not see that."""
-    if not lane.may_owe_events:
-        return False
-    if type(array.events) is list and sys.getrefcount(array.events) == 2:  # the array's own, and this call's
+    if lane.may_owe_events and type(array.events) is list and sys.getrefcount(array.events) == 2:
+        # Those two references are the array's own, and getrefcount()'s.
         array.events = Events(array.events)  # type: ignore[assignment]
-    return isinstance(array.events, Events)
+    return lane.may_owe_events and type(array.events) is Events  # type: ignore[comparison-overlap]
 
 
 def note_written(array: Array, lane: Lane, waited_for: Sequence[cl.Event], done: Sequence[cl.Event]) -> None:
     """Without an event in `done`, the lane owes one."""
     events: Any = array.events
-    known = events.known if type(events) is Events else events
     with _lock:
         if not done:
             events.owing.add(lane)
-        # Array.add_event() blocks once its list is long. What this call waited for can simply go instead.
-        replaced = [event for event in known if event in waited_for and not _holds_host_memory(event)]
-        known.extend(done)
-        for event in replaced:
-            known.remove(event)
+        if done or waited_for:
+            known = events.known if type(events) is Events else events
+            # Array.add_event() blocks once its list is long. What this call waited for can simply go instead.
+            replaced = [event for event in known if event in waited_for and not _holds_host_memory(event)]
+            known.extend(done)
+            for event in replaced:
+                known.remove(event)
 
 
 def _holds_host_memory(event: cl.Event) -> bool:

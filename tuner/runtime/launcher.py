@@ -11,10 +11,11 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device import BuildError, build
-from tuner.device.kernels import make_kernel
+from tuner.device.kernels import lease_kernel, set_value
 from tuner.operators import Launch, Offset, Plan
 from tuner.operators.plans import ceil_div
 from tuner.runtime.eventless import EventlessLaunch
+from tuner.runtime.events import unfinished
 from tuner.runtime.workspace import Lane, allocate
 
 _pack_offset = struct.Struct("q").pack
@@ -28,7 +29,7 @@ class Prepared(NamedTuple):
     """What a plan's preparation leaves behind, and the events that say when it is there."""
 
     memory: Sequence[cl.MemoryObject] = ()
-    ready: Sequence[cl.Event] = ()
+    ready: list[cl.Event] | None = None
 
 
 class _Step:
@@ -36,7 +37,8 @@ class _Step:
 
     def __init__(self, lane: Lane, launch: Launch, slots: Sequence[str], folder: Path | None) -> None:
         self.launch = launch
-        self.kernel = make_kernel(build(lane.context, lane.device, launch.program, folder), launch.kernel)
+        program = build(lane.context, lane.device, launch.program, folder)
+        self.kernel = lease_kernel(program, launch.kernel, self)
         self._check(lane.device)
         self.eventless = EventlessLaunch(self.kernel, launch)
         self.memory_arguments: list[tuple[int, int]] = []
@@ -48,8 +50,10 @@ class _Step:
                     raise ValueError(f"kernel {launch.kernel}: {name!r} is none of {', '.join(slots)}")
                 bound = self.memory_arguments if isinstance(argument, str) else self.offset_arguments
                 bound.append((index, slots.index(name)))
+            elif argument is None:
+                self.kernel.set_arg(index, None)
             else:
-                self.kernel.set_arg(index, None if argument is None else np.asarray(argument).tobytes())
+                set_value(self.kernel, index, np.asarray(argument).tobytes())
 
     def _check(self, device: cl.Device) -> None:
         name, items = self.launch.kernel, math.prod(self.launch.local_size)
@@ -111,7 +115,7 @@ class Launcher:
             return Prepared(kept)
         ready = self._run(self._preparation, lane, [*buffers, *self._constants, *kept], offsets, wait_for)
         lane.queue.flush()  # other queues may wait for it
-        return Prepared(kept, ready)
+        return Prepared(kept, list(ready))
 
     def enqueue(
         self,
@@ -128,13 +132,14 @@ class Launcher:
         With `slices`, launches that allow it are cut up and waited for.
         """
         memory = [*buffers, *self._constants, *prepared.memory]
-        wait_for = [*wait_for, *prepared.ready]
+        if prepared.ready:
+            wait_for = [*wait_for, *unfinished(prepared.ready)]
         if not self._borrowed:
             return self._run(self._launches, lane, memory, offsets, wait_for, slices, needs_event)
         with lane.lock:
             memory += lane.borrow(self._borrowed)
             done = self._run(
-                self._launches, lane, memory, offsets, wait_for + lane.last_use, slices, needs_event
+                self._launches, lane, memory, offsets, [*wait_for, *lane.last_use], slices, needs_event
             )
             if not lane.is_in_order:
                 lane.last_use = list(done)
@@ -163,7 +168,7 @@ class Launcher:
                 if slices > 1 and launch.sliceable:
                     wait_for = [step.enqueue_slices(queue, slices, wait_for)]
                 elif lane.is_in_order and not (needs_event and step is steps[-1]):
-                    step.eventless(queue, wait_for)
+                    step.eventless.enqueue(lane, wait_for)
                     wait_for = ()
                 else:
                     sizes = launch.global_size, launch.local_size
@@ -181,5 +186,5 @@ class Launcher:
                         "does not take: pass an array that starts at its buffer's start"
                     )
             for index, slot in step.offset_arguments:
-                step.kernel.set_arg(index, _pack_offset(offsets[slot]))
+                set_value(step.kernel, index, _pack_offset(offsets[slot]))
         self._offsets = offsets

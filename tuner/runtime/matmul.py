@@ -73,7 +73,9 @@ class MatMul(Configured[MatMulProblem]):
         described = {
             name: value for name, value in options.items() if name not in ("queue", "config", "table")
         }
-        return _describe(lhs, rhs, **described)[1]["out"]
+        call, views = _describe(lhs, rhs, **described)
+        call.problem(views)
+        return views["out"]
 
     def __call__(
         self,
@@ -152,7 +154,7 @@ def _describe(
     out_quant: tuple[float, int] | None = None,
     constant_rhs: bool = False,
 ) -> tuple[MatMulCall, dict[str, TensorInfo]]:
-    """Checks everything, and gives the call's options and its tensors in the order in which they run."""
+    """Gives the call's options, and its tensors in the order in which they run."""
     beta = float(c is not None) if beta is None else beta
     for name, number in (("alpha", alpha), ("beta", beta)):
         if not isinstance(number, numbers.Real):
@@ -183,6 +185,4 @@ def _describe(
         if target.quantization not in (None, result.quantization):
             raise ValueError(f"out has {target.quantization}, but the result has {result.quantization}")
         result = TensorInfo(target.shape, target.dtype, target.strides, target.offset, result.quantization)
-    views = {"out": result, **views}
-    call.problem(views)
-    return call, views
+    return call, {"out": result, **views}

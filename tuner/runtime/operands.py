@@ -1,6 +1,7 @@
 """What callers pass as tensors: numpy arrays, pyopencl arrays, descriptions, and quantized forms of each."""
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ from pyopencl.array import Array
 from tuner.operators.dtypes import HostArray
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import MAX_ALIGNMENT, TensorInfo
-from tuner.runtime.events import awaited
-from tuner.runtime.workspace import lane_of
+from tuner.runtime.transfers import is_transposed, read
 
 # Views whose offsets agree modulo this have one plan.
 OFFSET_PERIOD_BYTES = 4 * MAX_ALIGNMENT
+_ON_HOST = (np.ndarray, np.generic)
+_checked_once = lru_cache(maxsize=1024)(Quantization.checked)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +29,12 @@ class Quantized:
     quantization: Quantization = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.values, np.ndarray | np.generic | Array | TensorInfo):
+        if not isinstance(self.values, (*_ON_HOST, Array, TensorInfo)):
             kind = type(self.values).__name__
             raise TypeError(f"Quantized's values are a {kind}, but must be a numpy or pyopencl array")
-        self.__dict__["quantization"] = Quantization.checked(self.scale, self.zero_point, "Quantized")
+        is_plain = type(self.scale) is float and type(self.zero_point) is int
+        checked = _checked_once if is_plain else Quantization.checked
+        self.__dict__["quantization"] = checked(self.scale, self.zero_point, "Quantized")
 
     def dequantize(self) -> HostArray:
         """The real values, on the host. Several scales apply along the last axis."""
@@ -52,20 +56,16 @@ Operand = HostArray | Array | Quantized
 Description = Operand | TensorInfo | Signature
 
 
-def is_transposed(array: HostArray) -> bool:
-    return array.ndim > 1 and not array.flags.c_contiguous and array.swapaxes(-1, -2).flags.c_contiguous
-
-
 def signature(name: str, operand: Any, *, keep_transposed: bool = False) -> Signature:
     """Describes an array as it will lie on the device, where a host array arrives dense."""
     if isinstance(operand, Array):
         return Signature(operand.shape, operand.dtype, operand.strides, operand.offset % OFFSET_PERIOD_BYTES)
-    if isinstance(operand, np.ndarray | np.generic) and not hasattr(operand, "mask"):
+    if isinstance(operand, _ON_HOST) and not hasattr(operand, "mask"):
         transposed = keep_transposed and is_transposed(np.asarray(operand))
         return Signature(operand.shape, operand.dtype, operand.strides if transposed else None)
     if isinstance(operand, Quantized):
-        values = signature(name, operand.values, keep_transposed=keep_transposed)
-        return values._replace(quantization=operand.quantization)
+        shape, dtype, strides, offset, _ = signature(name, operand.values, keep_transposed=keep_transposed)
+        return Signature(shape, dtype, strides, offset, operand.quantization)
     raise TypeError(
         f"{name} is a {type(operand).__name__}, but must be a numpy or pyopencl array, or tuner.Quantized"
     )
@@ -96,47 +96,3 @@ def queue_of(*operands: Any) -> cl.CommandQueue | None:
         if isinstance(array, Array) and array.queue is not None:
             return array.queue
     return None
-
-
-def upload(queue: cl.CommandQueue, array: HostArray, *, keep_transposed: bool = False) -> Array:
-    transposed = keep_transposed and is_transposed(array)
-    dense = np.asarray(array.swapaxes(-1, -2) if transposed else array, order="C")
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    data = cl.Buffer(queue.context, flags, hostbuf=_bytes_of(dense)) if dense.size else None
-    return Array(queue, array.shape, array.dtype, data=data, strides=array.strides if transposed else None)
-
-
-def download(array: Array, into: HostArray | None = None) -> HostArray:
-    """Copies a dense device array to the host, and waits for it."""
-    direct = into is not None and into.flags.c_contiguous
-    dense = into if into is not None and direct else np.empty(array.shape, array.dtype)
-    if dense.size:
-        source: Any = array.base_data
-        assert array.queue is not None
-        cl.enqueue_copy(array.queue, _bytes_of(dense), source, wait_for=awaited(array, lane_of(array.queue)))
-    if into is None or direct:
-        return dense
-    into[...] = dense
-    return into
-
-
-def read(view: Array, queue: cl.CommandQueue | None = None) -> HostArray:
-    """Any device view, on the host. pyopencl copies only dense ones, so this takes all between its ends."""
-    if not view.size:
-        return np.empty(view.shape, view.dtype)
-    reaches = [stride * (size - 1) for stride, size in zip(view.strides, view.shape, strict=True)]
-    start, end = (view.offset + sum(side(reach, 0) for reach in reaches) for side in (min, max))
-    source: Any = view.base_data
-    assert view.context is not None
-    queue = view.queue or queue or cl.CommandQueue(view.context)
-    if isinstance(source, cl.SVMPointer):  # which is copied only from its beginning
-        start, span = 0, np.empty(end + view.dtype.itemsize, np.uint8)
-        cl.enqueue_copy(queue, span, source, byte_count=span.size, wait_for=view.events)
-    else:
-        span = np.empty(end + view.dtype.itemsize - start, np.uint8)
-        cl.enqueue_copy(queue, span, source, src_offset=start, wait_for=view.events)
-    return np.ndarray(view.shape, view.dtype, span, view.offset - start, view.strides)
-
-
-def _bytes_of(dense: HostArray) -> HostArray:
-    return np.asarray(dense).reshape(-1).view(np.uint8)  # bfloat16 has no buffer format of its own

@@ -1,5 +1,6 @@
 """The elementwise operators: `out = activation(operation(lhs, rhs))`, with broadcasting."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +51,7 @@ class ElementwiseProblem:
         if self.broadcast not in BROADCASTS:
             raise ValueError(f"broadcast is {self.broadcast!r}, but must be one of {', '.join(BROADCASTS)}")
         # The same work has the same key, however its shape is written.
-        count, repeated = self.rows * self.columns, int(np.prod(self.rhs_shape))
+        count, repeated = self.rows * self.columns, math.prod(self.rhs_shape)
         if repeated in (1, count):
             self.__dict__.update(rows=1, columns=count, broadcast="none" if repeated == count else "scalar")
 

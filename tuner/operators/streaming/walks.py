@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Walk:
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def index_bits(self) -> int:
         reaches = (
             sum(abs(stride) * size for stride, size in zip(placement.strides, self.shape, strict=True))
@@ -130,6 +131,11 @@ class WalkingOperator(Operator[P]):
         if device.is_cpu:
             return bool(config.vectors_per_item <= 2)
         return bool(config.vector_words <= _WIDEST_GPU_LOAD)
+
+    def admits(self, problem: P, config: Config, device: Device) -> bool:
+        """As Operator.admits, but without making the plan."""
+        largest = min(device.max_group_items, device.max_group_shape[0])
+        return self.declares(config) and self.valid(problem, config, device) and config.group_size <= largest
 
     def candidates(self, problem: P, device: Device) -> Sequence[Config]:
         default = self.default(problem, device)

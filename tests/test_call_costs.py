@@ -1,0 +1,186 @@
+"""What keeps calls cheap, as properties and not timings, and what must stay right for all that."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+from test_matmul import DIRECT, SKINNY, TILED, whole
+
+import tuner
+from tuner.device import build
+from tuner.runtime import configured, workspace
+
+LHS, RHS = whole(8, 200), whole(200, 8)
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Gives a list that gets the arguments of each later use of a pyopencl constructor or function."""
+
+    def watch(name):
+        real, uses = getattr(cl, name), []
+        monkeypatch.setattr(cl, name, lambda *args, **named: uses.append(args) or real(*args, **named))
+        return uses
+
+    return watch
+
+
+@pytest.fixture(params=["as the device is", "as on a GPU"])
+def either_memory(request, device, monkeypatch):
+    if request.param == "as on a GPU":
+        monkeypatch.setattr(configured, "describe", lambda _: replace(device, is_cpu=False))
+    tuner.reload_tables()
+    yield
+    tuner.reload_tables()
+
+
+def view(base, *shape):
+    return cla.Array(base.queue, shape, base.dtype, data=base.data)
+
+
+def misplaced(array, by):
+    """A copy that starts `by` bytes past an aligned address."""
+    memory = np.zeros(array.nbytes + 256, np.uint8)
+    start = -memory.ctypes.data % 128 + by
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def test_a_call_with_out_allocates_nothing_on_the_device(queue, made):
+    lhs, rhs, out, indices = (
+        cla.to_device(queue, x) for x in (LHS, RHS, LHS @ RHS, np.arange(8, dtype="i4"))
+    )
+    with_workspace = tuner.MatMul(lhs, rhs, config=DIRECT.replace(split_k=4, rhs_packed=1))
+
+    def calls():
+        with_workspace(lhs, rhs, out=out)
+        tuner.matmul(lhs, rhs, out=out)
+        tuner.add(out, out, out=out)
+        tuner.matrix_add(out, out)
+        tuner.embedding_lookup(rhs, indices, out=out)
+
+    calls()
+    buffers, images, kernels = made("Buffer"), made("create_image"), made("Kernel")
+    calls()
+    assert buffers == images == kernels == []
+    tuner.matmul(lhs, rhs)
+    assert len(buffers) == 1
+
+
+def test_a_thousand_lengths_take_a_few_builds_and_then_nothing_grows(queue, made):
+    x, weights, out = (cla.to_device(queue, whole(*shape)) for shape in ((2000, 16), (16, 16), (2000, 16)))
+
+    def live_launchers_after(lengths):
+        for length in lengths:
+            tuner.matmul(view(x, length, 16), weights, out=view(out, length, 16))
+        queue.finish()
+        return sum(type(each) is configured.Launcher for each in gc.get_objects())
+
+    builds = build.cache_info().misses
+    launchers = live_launchers_after(range(1, 1001))
+    assert build.cache_info().misses - builds <= 12
+    kernels = made("Kernel")
+    assert live_launchers_after(range(1001, 1301)) <= launchers
+    assert len(kernels) < 150  # pyopencl leaks with each, and each length needs at least one
+    np.testing.assert_array_equal(out.get()[:1300], x.get()[:1300] @ weights.get())
+
+
+def test_changing_scales_keep_a_bounded_number_of_bindings():
+    values = np.full(8, 6, np.int8)
+    op = tuner.Add(tuner.Quantized(values, 1.0), 0, out_quant=(1.0, 0))
+    for step in range(200):
+        scale = 1 + step / 64
+        assert op(tuner.Quantized(values, scale), 0).values[0] == np.rint(6 * scale)
+    assert max(len(op._bindings), len(op._bindings_by_problem)) < 100
+
+
+def test_finished_events_are_not_waited_for_again(queue):
+    x = cla.to_device(queue, LHS)
+    x.add_event(cl.enqueue_marker(queue))
+    queue.finish()
+    tuner.add(x, x)
+    assert x.events == []
+
+
+def test_a_cpu_works_on_host_arrays_where_they_lie(device, made):
+    if not device.is_cpu:
+        pytest.skip("the device has memory of its own")
+    lhs, out = LHS.copy(), np.empty_like(LHS)
+    lhs.flags.writeable = False
+    buffers, copies = made("Buffer"), made("enqueue_copy")
+    tuner.add(lhs, RHS.T.copy(), out=out)
+    assert [bool(flags & cl.mem_flags.USE_HOST_PTR) for _, flags in buffers] == [True] * 3
+    assert copies == []
+    np.testing.assert_array_equal(out, LHS + RHS.T)
+
+
+def test_staging_buffers_serve_again_up_to_a_limit(queue, monkeypatch):
+    monkeypatch.setattr(workspace, "MOST_STAGED_BYTES", 1 << 16)
+    lane = workspace.Lane(queue)
+    first = lane.staging(1000).int_ptr
+    assert lane._pool.held_blocks == 1
+    assert lane.staging(1000).int_ptr == first
+    for nbytes in range(1000, 1 << 17, 1000):
+        lane.staging(nbytes)
+    assert 0 < lane._pool.managed_bytes <= 4 << 16
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("by", [1, 4, 20])
+def test_host_arrays_at_any_address(by):
+    lhs, rhs = whole(16, 64), whole(64, 32)
+    for config in (None, DIRECT, TILED, SKINNY):
+        out = misplaced(0 * lhs @ rhs, by)
+        tuner.MatMul(lhs, rhs, config=config)(misplaced(lhs, by), misplaced(rhs, by), out=out)
+        np.testing.assert_array_equal(out, lhs @ rhs)
+    octets = lhs.astype(np.uint8)
+    np.testing.assert_array_equal(tuner.add(misplaced(octets, by), octets), octets + octets)
+    np.testing.assert_array_equal(tuner.embedding_lookup(misplaced(lhs, by), np.int32([3, 1])), lhs[[3, 1]])
+
+
+@pytest.mark.kernels
+def test_a_host_result_may_overlap_its_operands_as_in_numpy(either_memory):
+    square, line = whole(64, 64), whole(5000)
+    x, y, z = square.copy(), line.copy(), line.copy()
+    assert tuner.matmul(x, x, out=x) is x
+    np.testing.assert_array_equal(x, square @ square)
+    tuner.add(y[:-1], y[:-1], out=y[1:])
+    np.testing.assert_array_equal(y[1:], 2 * line[:-1])
+    tuner.matrix_add(z[1:], z[:-1])
+    np.testing.assert_array_equal(z[1:], line[1:] + line[:-1])
+
+
+def test_a_host_operand_may_change_once_a_call_has_returned(queue):
+    lhs, rhs = cla.to_device(queue, LHS), RHS.copy()
+    tuner.matmul(lhs, rhs).finish()
+    gate = cl.UserEvent(queue.context)
+    lhs.add_event(gate)
+    try:
+        result = tuner.matmul(lhs, rhs)
+        rhs[...] = 0
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    np.testing.assert_array_equal(result.get(), LHS @ RHS)
+
+
+def test_eight_threads_call_every_function_on_three_queues(queue, either_memory):
+    queues = [queue, *(cl.CommandQueue(queue.context) for _ in range(2))]
+    with_workspace = tuner.MatMul(LHS, RHS, config=DIRECT.replace(split_k=4, rhs_packed=1))
+    stack = whole(4, 8, 200)
+    resident = cla.to_device(queue, stack)
+
+    def call(turn):
+        own, other, lhs = queues[turn % 3], queues[turn % 2], stack[turn % 4]
+        product = with_workspace(resident[turn % 4], turn * RHS, queue=own)
+        doubled = tuner.matrix_add(tuner.multiply(product, 1, queue=other), product, queue=own)
+        rows = tuner.embedding_lookup(doubled, np.int32([turn % 8]), out=np.empty((1, 8), "f4"), queue=other)
+        total = tuner.add(rows, with_workspace(lhs, RHS, queue=own), queue=own)
+        np.testing.assert_array_equal(total, (2 * turn * lhs @ RHS)[turn % 8] + lhs @ RHS)
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(call, range(240)))
