@@ -1,6 +1,6 @@
 """Every operator and dtype, in every way of calling it, beside PyTorch on a GPU or numpy on a CPU.
 
-    python benchmarks/calls.py [--match TEXT] [--seed N] [--table FILE] [--json FILE]
+    python benchmarks/calls.py [--match REGEX] [--seed N] [--table FILE] [--json FILE]
 
 Shapes are drawn afresh: tiny, ordinary, and large with ten times that work. Times are the host's, from the
 first call of a batch until its last result is there. Every result of ours is checked. The worst come first.
@@ -19,10 +19,12 @@ import json
 import math
 import os
 import random
+import re
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,7 +52,7 @@ DTYPES = {
     "matrix_add": dtypes.FLOATS,
 }
 SIZES = {"tiny": (8, 32), "ordinary": (400, 1000), "large": (4000, 1000)}  # typical rows and columns
-BATCH_US = 2000
+BATCH_US = 1000
 
 
 class Case(NamedTuple):
@@ -279,7 +281,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--match", default="", help="only cases whose label has this text")
+    parser.add_argument("--match", default="", help="only cases whose label has this pattern")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--table", help="look here before the user's and the shipped tables")
     parser.add_argument("--json", type=Path, help="save every figure here")
@@ -289,18 +291,26 @@ def main() -> int:
 
     device = describe(tuner.queue().device)
     print(f"{device.identity}, seed {options.seed}", flush=True)
-    cases = [case for case in draw_cases(random.Random(options.seed)) if options.match in case.label]
+    cases = [case for case in draw_cases(random.Random(options.seed)) if re.search(options.match, case.label)]
+    random.shuffle(cases)
     with loky.ProcessPoolExecutor(min(16, os.cpu_count() or 1)) as builders:
         warming = builders.map(warm_caches, cases)
         torch = None if device.is_cpu else peers.cuda_torch()
         list(warming)
-    with np.errstate(all="ignore"):
-        rows = [row for case in cases for row in measure(case, torch)]
+    rows: list[dict[str, Any]] = []
+    with np.errstate(all="ignore"), suppress(KeyboardInterrupt):  # which still reports what there is
+        for case in cases:
+            rows += measure(case, torch)
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1), encoding="utf-8")
     report(rows)
     faults = ["WRONG {case}, {way}, {shape}: {fault}".format(**row) for row in rows if row["fault"]]
-    print(*faults, f"{len(rows) - len(faults)} of {len(rows)} results are right", sep="\n")
+    done = len({row["case"] for row in rows})
+    print(
+        *faults,
+        f"{len(rows) - len(faults)} of {len(rows)} results are right, in {done} of {len(cases)} cases",
+        sep="\n",
+    )
     return bool(faults)
 
 

@@ -132,9 +132,14 @@ def shapes() -> None:
 def memory() -> None:
     """What the process grows by, once a tenth of the calls has filled its caches."""
     x, host = ones(8, 8), np.ones((8, 8), np.float32)
+    outs = [None, host.copy(), *(ones(8, 8) for _ in range(29))]
     sums = at_length(ones(4, 4), ones(1 << 18))["add"]
     for name, count, call in (
-        ("100,000 calls", 100_000, lambda turn: tuner.matmul(*[x if turn % 50 else host] * 2)),
+        (
+            "100,000 calls",
+            100_000,
+            lambda turn: tuner.matmul(x if turn % 50 else host, x, out=outs[turn % 31]),
+        ),
         ("10,000 shapes", 10_000, lambda turn: sums(turn + 1)()),
     ):
         sizes = []
