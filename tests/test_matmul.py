@@ -10,6 +10,8 @@ from matmul_cases import Case, Placed, requantized
 import tuner
 from tuner import Config, Quantized
 from tuner.operators.matmul import MATMUL
+from tuner.runtime.launcher import Launcher
+from tuner.runtime.workspace import lane_of
 
 pytestmark = pytest.mark.kernels
 
@@ -242,3 +244,20 @@ def test_the_engines_reference_agrees_with_the_kernels(dtype):
         found = getattr(result, "values", result).ravel()[check.expected["out"].where]
         assert check.expected["out"].mismatch(found) is None
         assert "wrong" in check.expected["out"].mismatch(np.roll(found, 1))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "qasymm8"])
+def test_launches_cut_into_slices_give_the_same_result(queue, device, dtype):
+    problem = MATMUL.problem(m=300, n=520, k=260, dtype=dtype)
+    inputs, out = MATMUL.inputs(problem, np.random.default_rng(0)), MATMUL.tensors(problem)["out"].info
+    lane, plan = lane_of(queue), MATMUL.plan(problem, MATMUL.default(problem, device), device)
+    launcher, results = Launcher(lane, plan, ["lhs", "rhs", "out"]), []
+    for slices in (1, 3):
+        arrays = [
+            cla.to_device(queue, x) for x in (inputs["lhs"], inputs["rhs"], np.zeros(out.shape, out.dtype))
+        ]
+        buffers, offsets = [array.data for array in arrays], [0, 0, 0]
+        launcher.enqueue(lane, buffers, offsets, launcher.prepare(lane, buffers, offsets), slices=slices)
+        results.append(arrays[2].get())
+    assert results[0].any()
+    np.testing.assert_array_equal(*results)

@@ -25,6 +25,7 @@ HOPPER, AMPERE, TURING = (
 )
 MMA = Config(
     "mma",
+    swapped=0,
     tile_m=64,
     tile_n=64,
     warps_m=2,
@@ -89,8 +90,24 @@ def test_f32_is_never_plain_tf32_and_is_declined_at_a_short_k(k, products):
 def test_copies_are_as_wide_as_the_alignment_allows(dtype, k, adj_rhs, copied, realigned):
     problem = MATMUL.problem(m=64, n=64, k=k, dtype=dtype, adj_rhs=adj_rhs)
     *before, main = MATMUL.plan(problem, WGMMA, HOPPER).launches
-    assert {f"-DRHS_COPY={copied}", f"-DCOPY_ENGINE={copied == 16:d}"} <= set(main.program.options)
+    assert {f"-DB_COPY={copied}", f"-DCOPY_ENGINE={copied == 16:d}"} <= set(main.program.options)
     assert [launch.kernel for launch in before] == ["realign"] * realigned
+
+
+@pytest.mark.parametrize(("adj_lhs", "adj_rhs"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("swapped", [0, 1])
+def test_only_the_second_operands_bytes_must_lie_along_k(adj_lhs, adj_rhs, swapped):
+    problem = MATMUL.problem(m=64, n=64, k=64, dtype="qasymm8", adj_lhs=adj_lhs, adj_rhs=adj_rhs)
+    *before, _ = MATMUL.plan(problem, WGMMA.replace(swapped=swapped), HOPPER).launches
+    assert len(before) == (adj_lhs if swapped else not adj_rhs)
+
+
+@pytest.mark.parametrize(("tile_n", "items"), [(128, 256 + 32), (256, 256 + 128)])
+def test_a_producer_is_four_warps_where_it_must_hand_its_registers_over(tile_n, items):
+    problem = MATMUL.problem(m=512, n=512, k=512, dtype="qasymm8", adj_rhs=1)
+    (launch,) = MATMUL.plan(problem, WGMMA.replace(tile_m=128, warps_m=8, tile_n=tile_n), HOPPER).launches
+    assert launch.local_size == (items,)
+    assert launch.program.binary_edits[-1][1].endswith(".minnctapersm 1")  # or it would wait for ever
 
 
 def test_constant_weights_are_transposed_only_once():
@@ -177,6 +194,7 @@ def test_unsigned_bytes_at_a_long_k_stay_exact(queue, config):
         ("f32", {"tile_n": 16, "stages": 6, "products": 3}),
         ("f16", {"tile_n": 16, "stages": 4}),
         ("qasymm8", {"tile_n": 32, "stages": 3}),
+        ("qasymm8", {"swapped": 1, "tile_m": 128, "warps_m": 8, "tile_n": 256, "stages": 4}),
     ],
 )
 def test_the_copy_engine_never_overtakes_the_reads_of_a_stage(queue, device, dtype, changes):

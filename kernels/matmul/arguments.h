@@ -86,8 +86,7 @@ typedef struct {
 } Grid;
 
 // Launches are one-dimensional, so no size runs into a grid's limits.
-INLINE Tile find_tile(Sizes sizes, Grid grid, int group_items, int rows, int columns) {
-    const count_t group = get_global_id(0) / group_items;
+INLINE Tile tile_of_group(Sizes sizes, Grid grid, count_t group, int rows, int columns) {
     const count_t line = divide(group, grid.line), part = divide(group, grid.part);
     const count_t along = group - line * grid.line.value,
                   across = divide(group - part * grid.part.value, grid.line);
@@ -101,4 +100,8 @@ INLINE Tile find_tile(Sizes sizes, Grid grid, int group_items, int rows, int col
     tile.k_first = k_start / WORD_ELEMENTS;
     tile.k_end = min(sizes.k, k_start + sizes.split_k_elements);
     return tile;
+}
+
+INLINE Tile find_tile(Sizes sizes, Grid grid, int group_items, int rows, int columns) {
+    return tile_of_group(sizes, grid, get_global_id(0) / group_items, rows, columns);
 }

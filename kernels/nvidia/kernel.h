@@ -1,6 +1,8 @@
 // The kernel that both matrix-unit families run.
 //
-//   tile_m, tile_n     a work-group's part of the result
+//   swapped            the RHS is the units' first operand, A, and the LHS is B. Only A can be bytes that lie
+//                      across K, and only B can be narrower than 64 for wgmma
+//   tile_m, tile_n     a work-group's part of A and of B
 //   warps_m, warps_n   warps that share it
 //   stage_bytes        bytes along K in a stage
 //   stages             stages in shared memory
@@ -23,12 +25,25 @@
 #include "nvidia/native_types.h"
 #endif
 
-// The sums leave through shared memory, a band of rows at a time, to be stored as whole lines.
-#define BAND_ROWS (16 * warps_m)
-#define BAND_PITCH (4 * (tile_n + 8))
+// The sums leave through shared memory, a band of A at a time, to be stored as whole lines of the result.
+#define BAND_ROWS (OF_A(16 * warps_m, tile_n))
+#define BAND_COLUMNS (OF_B(16 * warps_m, tile_n))
+#define BAND_PITCH (4 * (BAND_COLUMNS + (swapped || ROWS_ARE_PAIRED ? 4 : 8)))  // against bank conflicts
+#define NEXT_IN_ROW (!swapped ? 1 : ROWS_ARE_PAIRED ? 2 : 0)  // how far on a lane's sums have it, if they do
+
+INLINE void write_band(const sum_t sums[SUMS], uint band, Warp warp) {
+    UNROLL for (int j = 0; j < SUMS; j++) {
+        const uint in_a = warp.row + SUM_ROW(j), in_b = warp.column + SUM_COLUMN(j);
+        const uint to = band + OF_A(in_a, in_b) * BAND_PITCH + 4 * OF_B(in_a, in_b);
+        if (!NEXT_IN_ROW) write_word(to, as_uint(sums[j]));
+        else if (!(j & NEXT_IN_ROW))
+            asm volatile("st.shared.v2.b32 [%0], {%1, %2};"
+                         ::"r"(to), "r"(as_uint(sums[j])), "r"(as_uint(sums[j + NEXT_IN_ROW])));
+    }
+}
 
 // Each work-item keeps to one run of columns, so that all that depends on those is worked out once.
-#define RUNS (tile_n / EMIT)
+#define RUNS (BAND_COLUMNS / EMIT)
 #define ROWS_AT_ONCE (ITEMS > RUNS ? ITEMS / RUNS : 1)
 #define READS_AT_ONCE (BAND_ROWS >= 4 * ROWS_AT_ONCE ? 4 : 2)
 
@@ -70,21 +85,27 @@ __kernel __attribute__((reqd_work_group_size(ITEMS + 32 * PRODUCER, 1, 1)))
 void matmul(MATMUL_PARAMETERS) {
     const uint shared = reserve_shared();
     const Warp warp = find_warp();
-    const Tile tile = find_tile(sizes, grid, ITEMS + 32 * PRODUCER, tile_m, tile_n);
+    // Not from the global id: seeing that a warp agrees on it, the assembler keeps the loop in scalar registers.
+    const count_t group = get_group_id(0) + get_global_offset(0) / (ITEMS + 32 * PRODUCER);
+    const Tile tile = tile_of_group(sizes, grid, group, OF_A(tile_m, tile_n), OF_B(tile_m, tile_n));
     Feed feed = open_feed(OPEN_LHS(tile), OPEN_RHS(tile), texture, tile, shared);
-    if (PRODUCER && warp.index == ITEMS / 32) return;
+#if PRODUCER
+    if (warp.index >= ITEMS / 32) {
+        if (PRODUCER == 4) asm volatile(HOPPER "setmaxnreg.dec.sync.aligned.u32 32;");
+        produce(&feed);
+        return;
+    }
+    if (PRODUCER == 4) asm volatile(HOPPER "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+#endif
 
     sum_t sums[FRAGMENTS][SUMS];
     multiply_tile(sums, &feed, tile, warp, scalars);
 
     const Output output = OPEN_OUTPUT(tile.batch, tile.split);
     UNROLL for (int i = 0; i < FRAGMENTS; i++) {
-        UNROLL for (int j = 0; j < SUMS; j += 2)
-            asm volatile("st.shared.v2.b32 [%0], {%1, %2};"
-                         ::"r"(shared + (warp.row + SUM_ROW(j)) * BAND_PITCH + 4 * (warp.column + SUM_COLUMN(j))),
-                         "r"(as_uint(sums[i][j])), "r"(as_uint(sums[i][j + 1])));
+        write_band(sums[i], shared, warp);
         wait_for_items();
-        emit_band(&output, tile.row + i * BAND_ROWS, tile.column, shared);
+        emit_band(&output, tile.row + OF_A(i * BAND_ROWS, 0), tile.column + OF_B(i * BAND_COLUMNS, 0), shared);
         if (i + 1 < FRAGMENTS) wait_for_items();
     }
 }

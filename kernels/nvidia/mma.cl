@@ -25,19 +25,19 @@ INLINE void finish_products(sum_t sums[FRAGMENTS][SUMS], bool all) {}
         : SUM_REGISTER((sum)[0]), SUM_REGISTER((sum)[1]), SUM_REGISTER((sum)[2]), SUM_REGISTER((sum)[3]) \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"((b)[0]), "r"((b)[1]))
 
-#define PRODUCT(instruction, lhs_part, rhs_part, step, keep)                                     \
+#define PRODUCT(instruction, a_part, b_part, step, keep)                                     \
     {                                                                                            \
         if (!(keep)) EACH_SUM(i, j) sums[i][j] = 0;                                              \
-        if (!IS_F32) UNROLL for (int i = 0; i < FRAGMENTS; i++)                                  \
-            load_fragment(factors->parts[0][i][step], factors->lhs, LHS_ALONG_K, true,           \
+        if (!A_IN_REGISTERS) UNROLL for (int i = 0; i < FRAGMENTS; i++)                                  \
+            load_fragment(factors->parts[0][i][step], factors->a, A_ALONG_K, true,           \
                           FRAGMENT_ROW(i), step, warp);                                          \
         UNROLL for (int j = 0; j < WARP_N; j += 16) {                                            \
             uint b[4];                                                                           \
-            load_fragment(b, factors->rhs + rhs_part * PLANE_BYTES, RHS_FACTOR_ALONG_K, false,   \
+            load_fragment(b, factors->b + b_part * PLANE_BYTES, B_FACTOR_ALONG_K, false,   \
                           warp.column + j, step, warp);                                          \
             UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                         \
-                MMA(instruction, sums[i] + j / 2, factors->parts[lhs_part][i][step], b);         \
-                MMA(instruction, sums[i] + j / 2 + 4, factors->parts[lhs_part][i][step], b + 2); \
+                MMA(instruction, sums[i] + j / 2, factors->parts[a_part][i][step], b);         \
+                MMA(instruction, sums[i] + j / 2 + 4, factors->parts[a_part][i][step], b + 2); \
             }                                                                                    \
         }                                                                                        \
     }

@@ -4,11 +4,12 @@
 
 #include "matmul/operands.h"
 
-#define COPY_PARAMETERS \
-    Sizes sizes, TENSOR(const element_t *restrict, lhs), __global uint4 *restrict chunks, long lines, long line_chunks
+#define COPY_PARAMETERS                                                                               \
+    Sizes sizes, TENSOR(const element_t *restrict, lhs), __global uint4 *restrict chunks, long lines, \
+        long line_chunks
 
 // The units take either kind of byte as it is, so none is flipped.
-#define OPEN_MATRIX(batch)                                                                                        \
+#define OPEN_MATRIX(batch)                                                                                   \
     open_operand(MATRIX(lhs, batch), lhs_strides.row, lhs_strides.column, sizes.m, (Tile){.k_end = sizes.k}, \
                  LHS_ALONG_K, LHS_ACCESS, false)
 
@@ -18,8 +19,8 @@ __kernel void realign(COPY_PARAMETERS) {
     const count_t line = rest % (count_t)lines, batch = rest / (count_t)lines;
     if (batch >= sizes.batches) return;
     const Operand operand = OPEN_MATRIX(batch);
-    chunks[at] = LHS_ALONG_K ? fetch(operand, 0, line, chunk * vector, true)
-                             : fetch(operand, 0, chunk * vector, line, true);
+    chunks[at] = as_uint4(LHS_ALONG_K ? fetch(operand, 0, line, chunk * vector, true)
+                                      : fetch(operand, 0, chunk * vector, line, true));
 }
 #else
 // Bytes that lie across K come out along it, since the units transpose only 16-bit elements. A work-group

@@ -12,40 +12,40 @@
 #define LEAST_SPLIT_EXPONENT 17u
 
 // `least` keeps twice the bits of the smallest magnitude met, less one so that zero does not count.
-INLINE void split(const uint *values, bool is_lhs, uint *highs, uint *lows, uint *least) {
+INLINE void split(const uint *values, bool is_a, uint *highs, uint *lows, uint *least) {
     UNROLL for (int i = 0; i < 4; i++) {
         highs[i] = (values[i] + 0x1000) & 0xffffe000;
         const float high = as_float(highs[i]), low = as_float(values[i]) - high;
         lows[i] = as_uint(low);
         if (products == 2)
             asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
-                : "=r"(lows[i]) : "f"(is_lhs ? high : low), "f"(is_lhs ? low : high));
+                : "=r"(lows[i]) : "f"(is_a ? high : low), "f"(is_a ? low : high));
         *least = min(*least, values[i] * 2 - 1);
     }
 }
 
-#define RHS_CHUNKS (PLANE_BYTES / 16)
-#define RHS_CHUNK_AT(chunk) \
-    (RHS_ALONG_K ? piece_at(true, chunk, 4, tile_n) : (uint2)((chunk) % tile_n, (chunk) / tile_n * 4))
-#define EACH_FRAGMENT(i, step) UNROLL for (int i = 0; i < FRAGMENTS; i++) EACH_STEP(step)
+#define B_CHUNKS (PLANE_BYTES / 16)
+#define B_CHUNK_AT(chunk)                                                   \
+    (B_ALONG_K ? (uint2)((chunk) / (STAGE_K / 4), (chunk) % (STAGE_K / 4) * 4) \
+               : (uint2)((chunk) % tile_n, (chunk) / tile_n * 4))
 
-typedef uint LhsValues[FRAGMENTS][stage_bytes / 32][4];
+typedef uint AValues[FRAGMENTS][stage_bytes / 32][4];
 
-// Splits a stage's RHS into two planes, and takes its LHS into registers.
-INLINE void unload_stage(Feed *feed, uint stage, uint planes, LhsValues lhs, Warp warp, uint *least) {
+// Splits a stage's B into two planes, and takes its A into registers.
+INLINE void unload_stage(Feed *feed, uint stage, uint planes, AValues a_values, Warp warp, uint *least) {
     if (!PRODUCER) fill_stage(feed);
-    uint values[TURNS(RHS_CHUNKS)][4], highs[4], lows[4];
-    EACH_TURN(turn, chunk, RHS_CHUNKS) {
-        const uint2 at = RHS_CHUNK_AT(chunk);
-        if (RHS_ALONG_K)
-            vstore4(read_chunk(stage + LHS_BYTES + place_of(true, at.x, at.y)), 0, values[turn]);
+    uint values[TURNS(B_CHUNKS)][4], highs[4], lows[4];
+    EACH_TURN(turn, chunk, B_CHUNKS) {
+        const uint2 at = B_CHUNK_AT(chunk);
+        if (B_ALONG_K)
+            vstore4(read_chunk(stage + A_BYTES + place_of(true, at.x, at.y)), 0, values[turn]);
         else
             UNROLL for (int i = 0; i < 4; i++)
-                values[turn][i] = read_word(stage + LHS_BYTES + place_of(false, at.x, at.y + i));
+                values[turn][i] = read_word(stage + A_BYTES + place_of(false, at.x, at.y + i));
     }
-    EACH_FRAGMENT(i, step) load_fragment(lhs[i][step], stage, LHS_ALONG_K, true, FRAGMENT_ROW(i), step, warp);
-    EACH_TURN(turn, chunk, RHS_CHUNKS) {
-        const uint2 at = RHS_CHUNK_AT(chunk);
+    EACH_FRAGMENT(i, step) load_fragment(a_values[i][step], stage, A_ALONG_K, true, FRAGMENT_ROW(i), step, warp);
+    EACH_TURN(turn, chunk, B_CHUNKS) {
+        const uint2 at = B_CHUNK_AT(chunk);
         split(values[turn], false, highs, lows, least);
         write_chunk(planes + place_of(true, at.x, at.y), highs);
         write_chunk(planes + PLANE_BYTES + place_of(true, at.x, at.y), lows);
@@ -73,10 +73,10 @@ INLINE void multiply_plainly(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile,
             float a[2], b[2];
             UNROLL for (int j = 0; j < SUMS; j++) {
                 if (j == 0 || j == 2)
-                    a[j / 2] = as_float(read_word(stage + place_of(LHS_ALONG_K, FRAGMENT_ROW(i) + SUM_ROW(j), k)));
+                    a[j / 2] = as_float(read_word(stage + place_of(A_ALONG_K, FRAGMENT_ROW(i) + SUM_ROW(j), k)));
                 if (j % 4 < 2)
-                    b[j % 2] = as_float(read_word(stage + LHS_BYTES +
-                                                  place_of(RHS_ALONG_K, warp.column + SUM_COLUMN(j), k)));
+                    b[j % 2] = as_float(read_word(stage + A_BYTES +
+                                                  place_of(B_ALONG_K, warp.column + SUM_COLUMN(j), k)));
                 sums[i][j] = fma(a[j / 2 % 2], b[j % 2], sums[i][j]);
             }
         }
@@ -92,30 +92,30 @@ INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Wa
     float stage_sums[FRAGMENTS][SUMS];
     EACH_SUM(i, j) sums[i][j] = stage_sums[i][j] = 0;
     uint least = UINT_MAX;
-    LhsValues lhs;
+    AValues a_values;
     Factors factors;
-    factors.rhs = planes;
+    factors.b = planes;
 #define ADD_STAGE_SUMS EACH_SUM(i, j) sums[i][j] += stage_sums[i][j];
-#define SPLIT_LHS          \
+#define SPLIT_A          \
     EACH_FRAGMENT(i, step) \
-        split(lhs[i][step], true, factors.parts[0][i][step], factors.parts[1][i][step], &least);
+        split(a_values[i][step], true, factors.parts[0][i][step], factors.parts[1][i][step], &least);
 
-    unload_stage(feed, take_stage(feed, !PRODUCER), planes, lhs, warp, &least);
+    unload_stage(feed, take_stage(feed, !PRODUCER), planes, a_values, warp, &least);
     _Pragma("unroll 1") for (bool has_next = true; has_next;) {
-        if (!multiplies_last) SPLIT_LHS
+        if (!multiplies_last) SPLIT_A
         has_next = has_stage(feed);
-        const uint stage = take_stage(feed, true), next_planes = 2 * (planes + PLANE_BYTES) - factors.rhs;
+        const uint stage = take_stage(feed, true), next_planes = 2 * (planes + PLANE_BYTES) - factors.b;
         if (has_next) release_stage(feed);
         if (multiplies_last) {
             ADD_STAGE_SUMS
-            SPLIT_LHS
-            if (has_next) unload_stage(feed, stage, next_planes, lhs, warp, &least);
+            SPLIT_A
+            if (has_next) unload_stage(feed, stage, next_planes, a_values, warp, &least);
         }
         start_products(stage_sums, &factors, warp);
-        if (!multiplies_last && has_next) unload_stage(feed, stage, next_planes, lhs, warp, &least);
+        if (!multiplies_last && has_next) unload_stage(feed, stage, next_planes, a_values, warp, &least);
         finish_products(stage_sums, true);
         if (!multiplies_last) ADD_STAGE_SUMS
-        factors.rhs = next_planes;
+        factors.b = next_planes;
     }
     if (multiplies_last) ADD_STAGE_SUMS
     if (splitting_failed(sums, least)) multiply_plainly(sums, feed, tile, warp);

@@ -9,6 +9,16 @@
 
 #include "matmul/operands.h"
 
+// The units multiply A, which is tile_m long, by B. Those are the LHS and the RHS, unless they are swapped.
+#if swapped
+#define OF_A(of_lhs, of_rhs) of_rhs
+#else
+#define OF_A(of_lhs, of_rhs) of_lhs
+#endif
+#define OF_B(of_lhs, of_rhs) OF_A(of_rhs, of_lhs)
+#define A_ALONG_K OF_A(LHS_ALONG_K, RHS_ALONG_K)
+#define B_ALONG_K OF_B(LHS_ALONG_K, RHS_ALONG_K)
+
 #define IS_F32 (TYPE_ID(LHS_TYPE) == ID_F32)
 #define ELEMENT_BYTES ((int)sizeof(element_t))
 #define STAGE_K (stage_bytes / ELEMENT_BYTES)
@@ -18,20 +28,17 @@
 #define PANEL_BYTES (128 * STAGE_K)
 #define PANELS(width) (((width) + PANEL_X - 1) / PANEL_X)
 #define OPERAND_BYTES(along_k, width) ((along_k) ? (width) * stage_bytes : PANELS(width) * PANEL_BYTES)
-#define LHS_BYTES OPERAND_BYTES(LHS_ALONG_K, tile_m)
-#define STAGE_BYTES (LHS_BYTES + OPERAND_BYTES(RHS_ALONG_K, tile_n))
+#define A_BYTES OPERAND_BYTES(A_ALONG_K, tile_m)
+#define STAGE_BYTES (A_BYTES + OPERAND_BYTES(B_ALONG_K, tile_n))
 
-// Where the element x, k of a stage lies.
-INLINE uint place_of(bool along_k, uint x, uint k) {
-    const uint plain = along_k ? x * stage_bytes + k * ELEMENT_BYTES
-                               : x / PANEL_X * PANEL_BYTES + k * 128 + x % PANEL_X * ELEMENT_BYTES;
+INLINE uint swizzled(bool along_k, uint plain) {
     return plain ^ (plain >> 7 & (along_k ? stage_bytes / 16 - 1 : 7)) << 4;
 }
 
-// The x and k of a stage's piece of `size` elements, counting pieces in the order of memory.
-INLINE uint2 piece_at(bool along_k, uint piece, uint size, uint width) {
-    const uint in_line = (along_k ? STAGE_K : width) / size, line = piece / in_line, start = piece % in_line * size;
-    return along_k ? (uint2)(line, start) : (uint2)(start, line);
+// Where the element x, k of a stage lies.
+INLINE uint place_of(bool along_k, uint x, uint k) {
+    return swizzled(along_k, along_k ? x * stage_bytes + k * ELEMENT_BYTES
+                                     : x / PANEL_X * PANEL_BYTES + k * 128 + x % PANEL_X * ELEMENT_BYTES);
 }
 
 // Work-items take `count` things in turn.

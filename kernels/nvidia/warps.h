@@ -1,7 +1,7 @@
 // Which sums of a tile each work-item holds. mma.sync and wgmma agree on this.
 //
 // A warp has FRAGMENTS bands of 16 rows by WARP_N columns. In each 16 by 8 piece of a band, a lane has two
-// neighbouring columns of one row, and the same two of the row 8 below.
+// neighbouring columns of one row, and the same two of the row 8 below. Rows here are A's, and columns B's.
 
 #include "nvidia/stages.h"
 
@@ -15,7 +15,9 @@ typedef struct {
 } Warp;
 
 #define FRAGMENT_ROW(i) (warp.row + (i) * 16 * warps_m)
-#define SUM_ROW(j) (warp.lane / 4 + (j) / 2 % 2 * 8)
+// Bytes that lie across K are loaded in pairs, which makes a lane's two rows neighbours instead.
+#define ROWS_ARE_PAIRED (QUANTIZED && !A_ALONG_K)
+#define SUM_ROW(j) (ROWS_ARE_PAIRED ? warp.lane / 4 * 2 + (j) / 2 % 2 : warp.lane / 4 + (j) / 2 % 2 * 8)
 #define SUM_COLUMN(j) ((j) / 4 * 8 + warp.lane % 4 * 2 + (j) % 2)
 
 INLINE Warp find_warp(void) {
@@ -36,36 +38,47 @@ INLINE Warp find_warp(void) {
 #define STEP_K (32 / ELEMENT_BYTES)
 #define EACH_STEP(step) UNROLL for (int step = 0; step < stage_bytes / 32; step++)
 
-// 16 values of x by one step, as the four registers that mma.sync, and wgmma for its LHS, take.
-INLINE void load_fragment(uint *to, uint operand, bool along_k, bool is_lhs, uint x, int step, Warp warp) {
-    if (IS_F32 && !along_k) {  // ldmatrix transposes only 16-bit elements
-        UNROLL for (int i = 0; i < 4; i++)
-            to[i] = read_word(operand +
-                              place_of(false, x + SUM_ROW(2 * i), step * STEP_K + i / 2 * 4 + warp.lane % 4));
-        return;
-    }
-    const uint matrix = warp.lane / 8, line = warp.lane % 8;
-    const uint at_x = x + (is_lhs ? matrix % 2 : matrix / 2) * 8 + (along_k ? line : 0);
-    const uint at_k = step * STEP_K + (is_lhs ? matrix / 2 : matrix % 2) * (STEP_K / 2) + (along_k ? 0 : line);
-#define LDMATRIX(how)                                                                      \
+#define LDMATRIX(how, to, from)                                                            \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                      \
-                 : "r"(operand + place_of(along_k, at_x, at_k)))
-    if (along_k) LDMATRIX("");
-    else LDMATRIX(".trans");
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from))
+
+// ldmatrix transposes pairs of bytes, so each register it fills has two k of two x, and two of those hold the
+// four k that a lane needs. Half of the lanes take their pairs of k in reverse, to meet every bank.
+INLINE void load_bytes_across_k(uint *to, uint operand, uint x, int step, Warp warp) {
+    const uint matrix = warp.lane / 8, line = warp.lane % 8, picks = warp.lane % 4 < 2 ? 0x6420 : 0x2064;
+    const uint k = step * STEP_K + matrix / 2 * 16 + line / 2 * 4 + (matrix % 2 ^ line / 4) * 2 + line % 2;
+    uint pairs[4];
+    LDMATRIX(".trans", pairs, operand + place_of(false, x, k));
+    UNROLL for (int i = 0; i < 4; i++)
+        asm("prmt.b32 %0, %1, %2, %3;"
+            : "=r"(to[i]) : "r"(pairs[i & 2]), "r"(pairs[i | 1]), "r"(picks + i % 2 * 0x1111));
 }
 
-// What one stage multiplies: both operands in shared memory, or for F32 the LHS's two parts in registers and
-// the RHS's in two planes that lie along K (split_floats.h).
+// 16 values of x by one step, as the four registers that mma.sync, and wgmma for A, take.
+INLINE void load_fragment(uint *to, uint operand, bool along_k, bool is_a, uint x, int step, Warp warp) {
+    const uint matrix = warp.lane / 8, line = warp.lane % 8;
+    const uint at_x = x + (is_a ? matrix % 2 : matrix / 2) * 8, k = step * STEP_K;
+    const uint at_k = k + (is_a ? matrix / 2 : matrix % 2) * (STEP_K / 2);
+    if (along_k) LDMATRIX("", to, operand + place_of(true, at_x + line, at_k));
+    else if (ELEMENT_BYTES == 2) LDMATRIX(".trans", to, operand + place_of(false, at_x, at_k + line));
+    else if (QUANTIZED) load_bytes_across_k(to, operand, x, step, warp);
+    else UNROLL for (int i = 0; i < 4; i++)
+        to[i] = read_word(operand + place_of(false, x + SUM_ROW(2 * i), k + i / 2 * 4 + warp.lane % 4));
+}
+
+#define EACH_FRAGMENT(i, step) UNROLL for (int i = 0; i < FRAGMENTS; i++) EACH_STEP(step)
+
+// What one stage multiplies: both operands in shared memory, or with A_IN_REGISTERS only B. Bytes then take the
+// first of the parts. F32 takes both, and has B's two in planes that lie along K (split_floats.h).
 typedef struct {
-    uint lhs, rhs;
+    uint a, b;
     uint parts[2][FRAGMENTS][stage_bytes / 32][4];
 } Factors;
 
 #define PLANE_BYTES (tile_n * stage_bytes)
-#define RHS_FACTOR_ALONG_K (IS_F32 || RHS_ALONG_K)
+#define B_FACTOR_ALONG_K (IS_F32 || B_ALONG_K)
 
-// PRODUCT(instruction, the LHS's part, the RHS's part, step, whether to keep the sums so far).
+// PRODUCT(instruction, A's part, B's part, step, whether to keep the sums so far).
 // The units truncate as they accumulate, so an F32 stage starts from zero and takes the small terms first.
 #define EACH_PRODUCT(PRODUCT)                                                \
     if (products == 3) EACH_STEP(step) {                                     \

@@ -9,7 +9,7 @@
 #include "nvidia/warps.h"
 
 #define PRODUCTS_ARE_ASYNCHRONOUS true
-#define STAGES_IN_FLIGHT ((stages > 2 || PRODUCER) && !IS_F32)
+#define STAGES_IN_FLIGHT ((stages > 2 || PRODUCER) && !A_IN_REGISTERS)
 
 INLINE uint reserve_shared(void) {
     uint address;
@@ -27,18 +27,18 @@ INLINE ulong descriptor(uint operand, bool along_k, uint x, int step) {
     return as_ulong((uint2)(start + (panel_bytes / 16 << 16), 8 * line_bytes / 16 | swizzle << 30));
 }
 
-#if IS_F32
-#define LHS_FACTOR(part, i, step) factors->parts[part][i][step]
+#if A_IN_REGISTERS
+#define A_FACTOR(part, i, step) factors->parts[part][i][step]
 #else
-#define LHS_FACTOR(part, i, step) descriptor(factors->lhs, LHS_ALONG_K, FRAGMENT_ROW(i) / 64 * 64, step)
+#define A_FACTOR(part, i, step) descriptor(factors->a, A_ALONG_K, FRAGMENT_ROW(i) / 64 * 64, step)
 #endif
 
-#define PRODUCT(instruction, lhs_part, rhs_part, step, keep)                                               \
+#define PRODUCT(instruction, a_part, b_part, step, keep)                                               \
     UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                           \
         const ulong b =                                                                                    \
-            descriptor(factors->rhs, RHS_FACTOR_ALONG_K, warp.column, step) + rhs_part * PLANE_BYTES / 16; \
-        if (keep) instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "1");                             \
-        else instruction(sums[i], LHS_FACTOR(lhs_part, i, step), b, "0");                                  \
+            descriptor(factors->b, B_FACTOR_ALONG_K, warp.column, step) + b_part * PLANE_BYTES / 16; \
+        if (keep) instruction(sums[i], A_FACTOR(a_part, i, step), b, "1");                             \
+        else instruction(sums[i], A_FACTOR(a_part, i, step), b, "0");                                  \
     }
 
 // The compiler cannot see products running, and must not move other work on their registers in among them.
@@ -48,7 +48,7 @@ INLINE void pin(sum_t sums[FRAGMENTS][SUMS]) {
 
 INLINE void start_products(sum_t sums[FRAGMENTS][SUMS], Factors *factors, Warp warp) {
     pin(sums);
-    if (IS_F32) UNROLL for (int i = 0; i < FRAGMENTS; i++) EACH_STEP(step) UNROLL for (int j = 0; j < 8; j++)
+    if (A_IN_REGISTERS) EACH_FRAGMENT(i, step) UNROLL for (int j = 0; j < (IS_F32 ? 8 : 4); j++)
         asm volatile("" : "+r"(factors->parts[j / 4][i][step][j % 4]));
     asm volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory");
     EACH_PRODUCT(PRODUCT)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators import dtypes
 
 _TYPES = {"f32": "tf32", "f16": "f16", "bf16": "bf16", "qasymm8": "u8", "qasymm8_signed": "s8"}
 
@@ -16,40 +16,39 @@ def residency_edit(groups: int) -> tuple[str, str]:
     return r"\.reqntid .*", rf"\g<0>\n.minnctapersm {groups}"
 
 
-def _types(problem: MatMulProblem) -> tuple[str, str, str]:
-    return "s32" if problem.is_quantized else "f32", _TYPES[problem.dtype], _TYPES[problem.rhs_dtype]
+def mma_instruction(a: str, b: str) -> str:
+    """For operands of these dtypes."""
+    sums, depth = _sums_and_depth(a)
+    return f"m16n8k{depth}.row.col.{sums}.{_TYPES[a]}.{_TYPES[b]}.{sums}"
 
 
-def mma_instruction(problem: MatMulProblem) -> str:
-    sums, lhs, rhs = _types(problem)
-    return f"m16n8k{32 // problem.element_bytes}.row.col.{sums}.{lhs}.{rhs}.{sums}"
-
-
-def with_wgmma_macros(source: str, problem: MatMulProblem, columns: int, across_k: tuple[bool, bool]) -> str:
-    """`source` behind MAIN and PAIRED, the instructions for 64 rows by `columns`."""
-    tail = "" if problem.is_quantized else ", 1, 1"  # neither operand is negated
-    if problem.element_bytes == 2:
-        tail += ", {:d}, {:d}".format(*across_k)
-    kind = f"k{32 // problem.element_bytes}.{'.'.join(_types(problem))}"
-    return _with_macros(source, columns, kind, tail, problem.dtype == "f32")
+def _sums_and_depth(dtype: str) -> tuple[str, int]:
+    return "f32" if dtype in dtypes.FLOATS else "s32", 32 // dtypes.to_numpy(dtype).itemsize
 
 
 @cache
-def _with_macros(source: str, columns: int, kind: str, tail: str, lhs_in_registers: bool) -> str:
-    count = columns // 2
-    lhs = [f'"r"(a[{i}])' for i in range(4)] if lhs_in_registers else ['"l"(a)']
+def with_wgmma_macros(
+    source: str, a: str, b: str, columns: int, across_k: tuple[bool, bool], a_in_registers: bool
+) -> str:
+    """`source` behind MAIN and PAIRED, the instructions for 64 rows of dtype `a` by `columns` of `b`."""
+    count, (sum_type, depth) = columns // 2, _sums_and_depth(a)
+    tail = ", 1, 1" if sum_type == "f32" else ""  # neither operand is negated
     sums = [f"SUM_REGISTER(sums[{i}])" for i in range(count)]
-    *names, rhs_name = (f"%{i}" for i in range(count + len(lhs) + 1))
-    lhs_name = f"{{{', '.join(names[count:])}}}" if lhs_in_registers else names[count]
+    if depth == 16:  # only 16-bit operands may lie either way
+        tail += ", {:d}, {:d}".format(*across_k)
+    a_operands = [f'"r"(a[{i}])' for i in range(4)] if a_in_registers else ['"l"(a)']
+    a_name = _register_list(count, 4) if a_in_registers else f"%{count}"
 
     def macro(name: str, kind: str, tail: str) -> str:
         return (
             f'#define {name}(sums, a, b, keep) asm volatile(HOPPER "wgmma.mma_async.sync.aligned.'
-            f'm64n{columns}{kind} {{{", ".join(names[:count])}}}, {lhs_name}, {rhs_name}, " keep "{tail};"'
-            f' : {", ".join(sums)} : {", ".join(lhs)}, "l"(b))\n'
+            f'm64n{columns}{kind} {_register_list(0, count)}, {a_name}, %{count + len(a_operands)}, "'
+            f' keep "{tail};" : {", ".join(sums)} : {", ".join(a_operands)}, "l"(b))\n'
         )
 
-    paired = (
-        macro("PAIRED", "k16.f32.bf16.bf16", ", 1, 1, 0") if lhs_in_registers else "#define PAIRED MAIN\n"
-    )
-    return macro("MAIN", kind, tail) + paired + source
+    paired = macro("PAIRED", "k16.f32.bf16.bf16", ", 1, 1, 0") if a == "f32" else "#define PAIRED MAIN\n"
+    return macro("MAIN", f"k{depth}.{sum_type}.{_TYPES[a]}.{_TYPES[b]}", tail) + paired + source
+
+
+def _register_list(first: int, count: int) -> str:
+    return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"

@@ -1,11 +1,12 @@
 """Operands in the forms that asynchronous copies can read."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from tuner.device import Device, Program
-from tuner.operators.families import Config, define_options, kernel_source
+from tuner.operators.families import Config, Value, define_options, kernel_source
 from tuner.operators.matmul.arguments import Arguments
 from tuner.operators.matmul.nvidia.ptx import HOPPER_EDITS
 from tuner.operators.matmul.problem import MatMulProblem, View
@@ -18,6 +19,15 @@ TENSOR_MAPS = kernel_source("nvidia/tensor_maps.cl")
 
 _MAP_BYTES = 128
 _MOST_MAP_SIZE = 1 << 30
+_TYPE_OF_SIZE = {1: "U8", 2: "F16", 4: "F32"}  # a copy needs no more, and types then share a build
+
+
+T = TypeVar("T")
+
+
+def as_a_and_b(config: Config, of_lhs: T, of_rhs: T) -> tuple[T, T]:
+    """In the order of the units' operands. Applied to those, it gives the LHS's and the RHS's."""
+    return (of_rhs, of_lhs) if config.swapped else (of_lhs, of_rhs)
 
 
 class AsyncSupply(Supply):
@@ -26,7 +36,10 @@ class AsyncSupply(Supply):
     def __init__(self, problem: MatMulProblem, config: Config) -> None:
         super().__init__(problem)
         self._config = config
-        self.lhs, self.rhs = (self._readable(source) for source in self.given)
+        a, b = as_a_and_b(config, *self.given)
+        # Bytes across K can be turned on their way into registers, and only A goes through those.
+        self.a, self.b = self._readable(a, True), self._readable(b, not problem.is_quantized)
+        self.lhs, self.rhs = as_a_and_b(config, self.a, self.b)
         self.uses_copy_engine = bool(vars(config).get("copy_engine")) and all(
             self.copy_bytes(source) == 16
             and all(0 < size < _MOST_MAP_SIZE for size in (_pitch(source), source.width, source.k))
@@ -43,18 +56,37 @@ class AsyncSupply(Supply):
         elements = 1 if is_strided else alignment(view.alignment, _pitch(source), *view.batch)
         return min(16, elements * self.problem.element_bytes)
 
+    @property
+    def a_in_registers(self) -> bool:
+        """F32 is split there. Bytes are turned there, or added up for the other operand's zero point."""
+        if not self.problem.is_quantized:
+            return self.problem.dtype == "f32"
+        _, b = as_a_and_b(self._config, self.problem.scaling.lhs, self.problem.scaling.rhs)
+        return b.zero_point != 0 or not self.a.along_k
+
+    @property
+    def defines(self) -> dict[str, Value]:
+        """What feed.h needs. An operand is cut if its lines can end inside a copy."""
+        defines: dict[str, Value] = {"COPY_ENGINE": self.uses_copy_engine}
+        for name, source in (("A", self.a), ("B", self.b)):
+            size = defines[f"{name}_COPY"] = self.copy_bytes(source)
+            ends_inside = source.length * self.problem.element_bytes % size != 0
+            defines[f"{name}_IS_CUT"] = ends_inside and not (source.is_padded or self.uses_copy_engine)
+        return defines
+
     def steps(self, arguments: Arguments, device: Device) -> Iterator[Step]:
-        tiles = self._config.tile_m, self._config.tile_n
-        for index, (given, source) in enumerate(zip(self.given, (self.lhs, self.rhs), strict=True)):
+        tiles, givens = (self._config.tile_m, self._config.tile_n), as_a_and_b(self._config, *self.given)
+        for index, (given, source) in enumerate(zip(givens, (self.a, self.b), strict=True)):
             if source != given:
                 is_once = given.side == "rhs" and self.problem.constant_rhs
                 yield Step(self._realign(given, source, arguments, device), is_once)
             if self.uses_copy_engine:
                 yield Step(self._describe(index, source, tiles[index]), True)
 
-    def _readable(self, source: Source) -> Source:
+    def _readable(self, source: Source, may_lie_across_k: bool) -> Source:
         problem, transposes = self.problem, self.problem.is_quantized and not source.along_k
-        if self.copy_bytes(source) >= 4 and not transposes:
+        least_bytes = 16 if source.side == "rhs" and problem.constant_rhs else 4  # copying once is free
+        if self.copy_bytes(source) >= least_bytes and (source.along_k or may_lie_across_k):
             return source
         if transposes:
             pitch, lines = round_up(source.k, 64), source.width
@@ -71,7 +103,7 @@ class AsyncSupply(Supply):
         vector = 16 // (problem.element_bytes * problem.word_elements)
         as_lhs = given._replace(side="lhs", view=view)
         defines = arguments.defines | as_lhs.defines(problem, vector, device)
-        defines["LHS_TYPE"] = defines["RHS_TYPE"] = "U8" if problem.is_quantized else "F16"
+        defines["LHS_TYPE"] = defines["RHS_TYPE"] = _TYPE_OF_SIZE[problem.element_bytes]
         lines, line_chunks = copy.lines, _pitch(copy) * problem.element_bytes // 16
         taken: list[Argument] = [
             arguments.sizes(given.width, given.matrices),
