@@ -5,10 +5,11 @@ import threading
 from dataclasses import replace
 
 import pytest
-from devices import DESKTOP_GPU
+from devices import DESKTOP_GPU, WIDE_CPU
 from scaling import Scale
 from simulation import SimulatedStation, simulate
 
+from tuner.operators import Work
 from tuner.search import scheduler
 from tuner.search.turns import DeviceLock
 from tuner.store import Stage
@@ -20,6 +21,17 @@ def searched(trials):
 
 def station(sample_us=lambda trial: 100 + trial.config.group, device=DESKTOP_GPU, **options):
     return SimulatedStation(device, sample_us, **options)
+
+
+def test_a_problem_that_would_take_a_cpus_whole_budget_leaves_it_to_the_others(home):
+    class Cubic(Scale):
+        def work(self, problem):
+            return Work(problem.n**3, problem.n)
+
+    tasks = [Cubic(groups=range(1, 3)).task(size) for size in (1 << 16, 64)]
+    huge, small = simulate(home, station(device=WIDE_CPU), tasks)[0].tasks
+    assert "needs a budget of" in huge.skipped and small.best
+    assert simulate(home, station(), tasks)[0].tasks[0].best
 
 
 @pytest.mark.parametrize("strategy", ["model", "tpe", "random", "exhaustive"])

@@ -1,5 +1,6 @@
 """One kind of device's run, from its history to its table."""
 
+import math
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,12 +28,22 @@ _LEEWAY_FOR_FINALS, _LEEWAY_FOR_COMPILING = 0.6, 0.25
 _COMPILED_PER_S = 40_000  # trials
 _AFTER_INTERRUPT_S = 3.0
 _WAIT_FOR_A_FIRST_TRIAL_S = 20.0  # past the budget: starting up and one build may outlast a short one
+_CORE_OPERATIONS_PER_S, _FEWEST_LAUNCHES = 1e11, 30
 _BESIDE_THE_WORKER = ("building", "listing", "sampling")
 
 
 def _leeway(seconds: float) -> float:
     """How much longer than this a run may take."""
     return max(5.0, seconds / 10)
+
+
+def _too_long(contest: Contest, budget: float) -> str:
+    """On a CPU, one launch of a problem that was meant for a GPU would leave no time for the others."""
+    rate = _CORE_OPERATIONS_PER_S * contest.device.compute_units
+    needed = _FEWEST_LAUNCHES * contest.operator.work(contest.problem).operations / rate
+    if not contest.device.is_cpu or needed <= budget:
+        return ""
+    return f"too large: on this CPU it needs a budget of {math.ceil(needed):,} s or more"
 
 
 @dataclass
@@ -83,6 +94,8 @@ class Campaign:
             Contest(i, task, device, faults[task.operator.name], settings.families)
             for i, task in enumerate(tasks)
         ]
+        for contest in contests:
+            contest.skipped = contest.skipped or _too_long(contest, clock.budget)
         has_tables = has_table or any(are_siblings(t.device, device.identity) for _, t in findable_tables())
         builds = {station.device.identity.build for station in stations}
         for contest in (contest for contest in contests if not contest.skipped):
