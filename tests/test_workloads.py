@@ -150,6 +150,13 @@ def test_acl_lists_are_row_major_with_the_batch_last(saved, above):
     ]
 
 
+def test_a_list_with_deepbenchs_columns_is_column_major(saved):
+    assert problems(saved("set,M,N,K,A_T,b_t\ntraining,10,20,30,1,0\ntraining,10,20,30,0,1\n")) == [
+        ("m=20,n=10,k=30,dtype=f32,adj_rhs=1", 1),
+        ("m=20,n=10,k=30,dtype=f32,adj_lhs=1", 1),
+    ]
+
+
 def test_tunableop_rows_are_column_major(saved):
     path = saved(
         "Validator,PT_VERSION,2.5.0\n"

@@ -98,6 +98,51 @@ def test_quantized_products(read, nodes, types):
     assert found == [(f"m=5,n=40,k=64,{types},constant_rhs=1", 1)]
 
 
+def test_nodes_that_onnx_runtime_fused_are_read_or_passed_through(read):
+    graph = """(int32[2, 5] ids) => (float[] out) {
+        x, mask = com.microsoft.EmbedLayerNormalization(ids, , table, table, , g, g)
+        y = LayerNormalization(x, g)
+        normal, mean, spread, sum = com.microsoft.SkipLayerNormalization(y, x, g)
+        q = com.microsoft.DynamicQuantizeMatMul(sum, w, s)
+        narrow = com.microsoft.MatMulNBits<K = 64, N = 40>(normal, w, s)
+        scores = com.microsoft.FusedMatMul<transB = 1>(q, narrow)
+        out = MatMul(scores, q)
+    }"""
+    weights = {"table": np.zeros((9, 64), np.float32), "g": np.zeros(64, np.float32)}
+    found, reasons = read(graph, opset=11, w=np.zeros((64, 40), np.int8), **weights, **QUANTIZATION)
+    assert [spelling for spelling, _ in found] == [
+        "operator=embedding_lookup,rows=9,columns=64,lookups=10,dtype=f32",
+        "m=10,n=40,k=64,dtype=qasymm8,rhs_dtype=qasymm8_signed,out_dtype=f32,constant_rhs=1",
+        "m=5,n=5,k=40,batch=2,dtype=f32,adj_rhs=1",
+        "m=5,n=40,k=5,batch=2,dtype=f32",
+    ]
+    assert reasons[-1] == "there is no operator for MatMulNBits"
+
+
+def test_the_branch_that_an_input_chooses_is_read(read):
+    graph = """(float[3, 8] x, bool[1] cached) => (float[] out) {
+        y = If<then_branch = a() => (float[] y) { y = MatMul(x, w) },
+               else_branch = b() => (float[] y) { y = Transpose(x) }>(cached)
+        out = If<then_branch = c() => (float[] t) { t = Add(y, y) },
+                 else_branch = d() => (float[] t) { t = MatMul(y, x) }>(cached)
+    }"""
+    w = np.zeros((8, 5), np.float32)
+    assert read(graph, {"cached": 1}, w=w) == (
+        [("m=3,n=5,k=8,dtype=f32,constant_rhs=1", 1), ("operator=add,columns=15,dtype=f32", 1)],
+        [],
+    )
+    assert read(graph, {"cached": 0}, w=w) == ([("m=8,n=8,k=3,dtype=f32", 1)], [])
+    with pytest.raises(ValueError, match=r"--dim cached=0\|1"):
+        read(graph, w=w)
+
+
+def test_a_graph_with_a_cycle_ends(read):
+    _, reasons = read(
+        "(float[4, 4] x) => (float[] out) { a = Identity(b) b = Identity(a) out = MatMul(a, x) }"
+    )
+    assert reasons == ["MatMul: sizes cannot be inferred past the tensor b"]
+
+
 def test_elementwise_nodes_are_quantized_only_where_the_model_says_so(read):
     graph = """(uint8[8] x) => (uint8[] out) {
         plain = Add(x, x)
@@ -123,7 +168,7 @@ def test_what_cannot_be_tuned_has_its_reason(read):
     found, reasons = read(graph)
     assert not found
     assert reasons[0].startswith("dtype is 'double'")
-    assert reasons[1] == "MatMul: sizes cannot be inferred past the Unheard node"
+    assert reasons[-1] == "MatMul: sizes cannot be inferred past the Unheard node"
 
 
 def test_a_damaged_file_is_refused(tmp_path):

@@ -1,7 +1,7 @@
 """The problems in an ONNX model."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from tuner.operators.dtypes import FLOATS, QUANTIZED
 from tuner.operators.matmul.describe import MatMulCall
 from tuner.operators.streaming.elementwise import ElementwiseProblem
 from tuner.operators.streaming.walks import Placement, Walk
-from tuner.workloads.onnx_shapes import Shapes, standard_form
-from tuner.workloads.rows import Row, Skipped
+from tuner.workloads.onnx_nodes import flags_of, standard_form
+from tuner.workloads.onnx_shapes import Shapes
+from tuner.workloads.rows import Row, Skipped, UntunableError
 
 MAX_MODEL_BYTES = 1 << 31  # Protocol Buffers' own limit; larger models keep their weights in other files
 
@@ -47,26 +48,21 @@ _VIEWS = ("Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten",
 def read_onnx(path: Path, dims: Mapping[str, int]) -> Iterator[Row | Skipped]:
     try:
         graph = _Graph(_load(path), dims)
-    except ValueError as error:
+    except (ValueError, IndexError) as error:
         raise ValueError(f"{path}: {error}") from None
-    others: dict[str, str] = {}
-    counts = Counter[str]()
-    for number, node in enumerate(graph.nodes):
+    skipped = defaultdict(list)
+    for number, node in enumerate(graph.shapes.nodes):
         if graph.shapes.is_folded(node) or node.op_type in _VIEWS:
             continue
         name = node.name or f"{node.op_type}_{number}"
         try:
-            if fields := graph.fields(node):
-                yield Row(f"{path}: node {name}", fields)
-            else:
-                others.setdefault(node.op_type, name)
-                counts[node.op_type] += 1
+            yield Row(f"{path}: node {name}", graph.fields(node))
+        except UntunableError as error:
+            skipped[str(error)].append(name)
         except (ValueError, IndexError) as error:
-            yield Skipped(f"{path}: node {name}", f"{node.op_type}: {error}")
-    for kind, name in others.items():
-        more = f" and {counts[kind] - 1} more" if counts[kind] > 1 else ""
-        inside = ", and its subgraphs are not read" if kind in ("If", "Loop", "Scan") else ""
-        yield Skipped(f"{path}: node {name}{more}", f"there is no operator for {kind}{inside}")
+            skipped[f"{node.op_type}: {error}"].append(name)
+    for reason, (name, *others) in skipped.items():
+        yield Skipped(f"{path}: node {name}{f' and {len(others)} more' if others else ''}", reason)
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -83,48 +79,53 @@ def _load(path: Path) -> onnx.ModelProto:
 
 class _Graph:
     def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
-        self.nodes, self.shapes = model.graph.node, Shapes(model, dims)
-        self._values = self.shapes.values
-        self._producer = {name: node for node in self.nodes for name in node.output}
+        self.shapes = Shapes(model, dims)
         self._consumers = defaultdict(list)
-        for node in self.nodes:
+        self._before_dequantizing: dict[str, str] = {}
+        for node in self.shapes.nodes:
             for name in node.input:
                 self._consumers[name].append(node)
+            for source, result in zip(node.input[:1], node.output, strict=False):
+                if node.op_type == "DequantizeLinear":
+                    self._before_dequantizing[result] = source
+                elif node.op_type in _VIEWS and source in self._before_dequantizing:
+                    self._before_dequantizing[result] = self._before_dequantizing[source]
 
-    def fields(self, node: onnx.NodeProto) -> Mapping[str, object] | None:
-        """The node as a row, if we have an operator of its kind."""
+    def fields(self, node: onnx.NodeProto) -> Mapping[str, object]:
         kind, inputs = standard_form(node)
-        flags = {attribute.name: attribute.i for attribute in node.attribute}
         if kind in _RHS_SLOT:
-            return self._matmul(inputs[0], inputs[_RHS_SLOT[kind]], node.output[0], flags)
+            return self._matmul(node, inputs[0], inputs[_RHS_SLOT[kind]])
         if kind in _ELEMENTWISE:
             if len(inputs) != 2:
                 raise ValueError(f"it has {len(inputs)} operands, and only two are taken")
             return {"operator": _ELEMENTWISE[kind], **self._elementwise(node, inputs)}
         if kind == "Gather":
-            return {
-                "operator": "embedding_lookup",
-                **self._lookup(inputs[0], inputs[1], node.output[0], flags),
-            }
-        return None
+            return {"operator": "embedding_lookup", **self._lookup(node, inputs[0], inputs[1])}
+        inside = ", and its subgraphs are not read" if kind in ("If", "Loop", "Scan") else ""
+        raise UntunableError(f"there is no operator for {node.op_type}{inside}")
 
-    def _lookup(self, table: str, indices: str, out: str, flags: Mapping[str, int]) -> Key:
+    def _lookup(self, node: onnx.NodeProto, table: str, indices: str) -> Key:
         shape = self._shape(table)
-        if len(shape) < 2 or flags.get("axis", 0) % len(shape):
+        if len(shape) < 2 or flags_of(node).get("axis", 0) % len(shape):
             raise ValueError("only whole rows of a table are an embedding lookup")
         sizes = {
             "rows": shape[0],
             "columns": math.prod(shape[1:]),
             "lookups": math.prod(self._shape(indices)),
         }
-        return {**sizes, "dtype": self._fused_dtype([table], out)}
+        return {**sizes, "dtype": self._fused_dtype([table], node.output[0])}
 
-    def _matmul(self, lhs: str, rhs: str, out: str, flags: Mapping[str, int]) -> Key:
+    def _matmul(self, node: onnx.NodeProto, lhs: str, rhs: str) -> Key:
+        flags, out = flags_of(node), node.output[0]
+        if flags.get("transBatchA") or flags.get("transBatchB"):
+            raise ValueError("its batch axes are transposed")
         transposes = bool(flags.get("transA")), bool(flags.get("transB"))
         call = MatMulCall(*transposes, 1.0, 0.0, IDENTITY, constant_rhs=rhs in self.shapes.weights)
         views = {"lhs": TensorInfo(self._shape(lhs), "f32"), "rhs": TensorInfo(self._shape(rhs), "f32")}
         key = key_of(call.problem({**views, "out": call.result(views["lhs"], views["rhs"], None, None)}))
         dtype, rhs_dtype = self._quantized_input(lhs), self._quantized_input(rhs)
+        if node.op_type == "DynamicQuantizeMatMul":
+            dtype = "qasymm8"  # it quantizes its LHS first
         if not (dtype and rhs_dtype):
             return key | dict.fromkeys(["dtype", "rhs_dtype", "out_dtype"], self._dtype(out))
         # What follows an integer product scales it to floats, which our matmul does itself.
@@ -151,9 +152,7 @@ class _Graph:
 
     def _quantized_input(self, name: str) -> str | None:
         """The quantized dtype that a tensor has, or that it had before a DequantizeLinear."""
-        while (node := self._producer.get(name)) and node.op_type in _VIEWS:
-            name = node.input[0]
-        return self._as_quantized(node.input[0] if node and node.op_type == "DequantizeLinear" else name)
+        return self._as_quantized(self._before_dequantizing.get(name, name))
 
     def _quantized_output(self, name: str) -> str | None:
         users = [node for node in self._consumers[name] if node.op_type != "Shape"]
@@ -161,19 +160,11 @@ class _Graph:
         return self._as_quantized(users[0].output[0] if is_requantized else name)
 
     def _as_quantized(self, name: str) -> str | None:
-        return QUANTIZED.get(self._dtype(name)) if name in self._values else None
+        return QUANTIZED.get(self._dtype(name)) if name in self.shapes.values else None
 
     def _dtype(self, name: str) -> str:
-        self._shape(name)
-        element = self._values[name].element
+        element = self.shapes.value(name).element
         return _DTYPES.get(element) or TensorProto.DataType.Name(element).lower()
 
     def _shape(self, name: str) -> tuple[int, ...]:
-        if name in self._values:
-            return self._values[name].shape
-        while (node := self._producer.get(name)) and (
-            unknown := [other for other in node.input if other and other not in self._values]
-        ):
-            name = unknown[0]
-        cause = f"the {node.op_type} node {node.name}".strip() if node else f"the tensor {name}"
-        raise ValueError(f"sizes cannot be inferred past {cause}")
+        return self.shapes.value(name).shape

@@ -1,4 +1,4 @@
-"""Problems that people write: our CSV, Arm Compute Library's shape lists, and one problem on one line."""
+"""Problems that people write: our CSV, ACL's and DeepBench's shape lists, and one problem on one line."""
 
 import csv
 import io
@@ -10,6 +10,7 @@ from tuner.workloads.rows import MAX_PROBLEMS, OWN_COLUMNS, Operators, Row, fiel
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
 _ACL_COLUMNS = ["m", "n", "k", "batch"]
+_DEEPBENCH_COLUMNS = {"set": "name", "m": "n", "n": "m", "a_t": "adj_rhs", "b_t": "adj_lhs"}  # column-major
 _REMARK_COLUMNS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 _EXAMPLE = "m=384,n=3072,k=768"
@@ -38,9 +39,11 @@ def read_csv(text: str, source: str, operators: Operators) -> Iterator[Row]:
     for place, cells in _records(text, source, _delimiter(text, source, known)):
         filled = [cell for cell in cells if cell]
         if _is_header(cells, known):
-            columns = [spelling_of(cell, known) for cell in cells]
+            columns = [spelling_of(cell, [*known, *_DEEPBENCH_COLUMNS]) for cell in cells]
             if {"m", "n", "k", "B"} <= {*columns}:
                 columns[columns.index("B")] = "batch"  # as ACL names it
+            if {"a_t", "b_t"} <= {*columns}:
+                columns = [_DEEPBENCH_COLUMNS.get(name, name) for name in columns]
             if twice := [name for name in columns if name and columns.count(name) > 1]:
                 raise ValueError(f"{place}: there are two columns named {twice[0]!r}")
         elif columns:
