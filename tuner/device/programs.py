@@ -65,7 +65,8 @@ def _read_intact(path: Path) -> bytes | None:
 def _compile(context: cl.Context, device: cl.Device, program: Program) -> cl.Program:
     # Wrapping the raw program bypasses pyopencl's own disk cache, which would store everything twice.
     compiled = cl.Program(cl._cl._Program(context, program.source))
-    compiled.build(list(program.options), devices=[device])
+    quiet = ["-w"] if describe(device).is_cpu else []  # PoCL counts its warnings aloud, on stderr
+    compiled.build([*program.options, *quiet], devices=[device])
     return compiled
 
 

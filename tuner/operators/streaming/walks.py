@@ -144,7 +144,8 @@ class WalkingOperator(Operator[P]):
     def defaults(self, problem: P, device: Device) -> Iterator[Config]:
         config = Config("walk", vector_words=1, vectors_per_item=1, group_size=1)
         walk = self.walk(problem)
-        widest = max(device.vector_floats, 4) if device.is_cpu else _WIDEST_GPU_LOAD
+        # A CPU runs its work-items in a loop, whose cost two of its own vectors at a time share.
+        widest = max(2 * device.vector_floats, 8) if device.is_cpu else _WIDEST_GPU_LOAD
         for words in _PARAMETERS["vector_words"]:
             wider = config.replace(vector_words=words)
             if words <= widest and _suits(walk, vector_width(problem, wider), device):
