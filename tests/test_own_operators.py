@@ -178,6 +178,27 @@ def test_a_broken_file_is_named_with_its_fault(tmp_path, old, new, message):
         load_operators(edited_example(tmp_path, old, new))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "shape = problem.rows",
+            "shape = problem.rowz",
+            r"tensors failed for Rows.*mine.py, line \d+: Attrib",
+        ),
+        ("np.int32(problem.columns)", "1 // 0", r"Softmax.plan failed .*line \d+: ZeroDivisionError"),
+        ("np.int32(problem.columns)", "problem.columns", r"line \d+: TypeError: .* needs its C type"),
+        ("return tuner.Plan(", "return (", "Softmax.plan gave a list, but must give a tuner.Plan"),
+        ('tuner.Tensor(shape, "f32"),', "shape,", "Softmax.tensors gave .* must give"),
+        ('"out")', '"output")', "y's role is 'output'"),
+    ],
+)
+def test_a_fault_in_a_method_is_named(tmp_path, old, new, message):
+    [operator] = load_operators(edited_example(tmp_path, old, new))
+    with pytest.raises(ValueError, match=message):
+        tuner.configure(operator, rows=4, columns=40)
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(ValueError, match=r"absent\.py cannot be read"):
         load_operators(tmp_path / "absent.py")

@@ -1,7 +1,6 @@
 """Where a user's files live, and how they are replaced safely."""
 
 import os
-import uuid
 from pathlib import Path
 
 import platformdirs
@@ -26,7 +25,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, whenever this process dies."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{path.name}.{os.urandom(16).hex()}.tmp")
     try:
         with draft.open("wb") as file:
             file.write(content)

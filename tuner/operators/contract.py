@@ -1,5 +1,7 @@
 """The one contract between an operator and everything that tunes, looks up or runs it."""
 
+from __future__ import annotations  # or np.random would be imported for them
+
 import dataclasses
 import math
 from abc import ABC, abstractmethod
@@ -14,6 +16,7 @@ from tuner.operators import dtypes
 from tuner.operators.checks import Check, Expected, random_array, sample_positions
 from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config, Family, is_among
+from tuner.operators.faults import guard_methods
 from tuner.operators.plans import Plan
 from tuner.operators.problems import P, is_size, key_of, parse_problem
 from tuner.operators.tensors import Tensor
@@ -39,6 +42,11 @@ class Operator(ABC, Generic[P]):
     name: str
     problem_type: type[P]
     families: Sequence[Family]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("tuner."):
+            guard_methods(cls)
 
     @abstractmethod
     def tensors(self, problem: P) -> Mapping[str, Tensor]:

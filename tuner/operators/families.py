@@ -14,7 +14,7 @@ from tuner.device import Program
 Value = int | float | str
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
-_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
 class Config:
@@ -88,7 +88,8 @@ class Family:
     @cached_property
     def version(self) -> str:
         """Changes with the code, but not with its comments, its layout or a parameter's range."""
-        code = _COMMENT.sub(r"\1", "\n".join([self.source, *self.helpers]).replace("\\\n", " "))
+        text = "\n".join([self.source, *self.helpers]).replace("\\\n", " ")
+        code = _STRING_OR_COMMENT.sub(lambda found: found[0] if found[0][0] == '"' else "", text)
         return hashlib.sha256(" ".join([*code.split(), *self.options]).encode()).hexdigest()[:12]
 
     def configs(self) -> Iterator[Config]:

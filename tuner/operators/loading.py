@@ -5,7 +5,6 @@ import inspect
 import itertools
 import os
 import sys
-import traceback
 import types
 import typing
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from typing import Any
 
 from tuner.operators.contract import Operator
 from tuner.operators.families import Family
+from tuner.operators.faults import located
 from tuner.operators.problems import P, key_fields
 from tuner.operators.registry import BUILT_IN
 
@@ -44,9 +44,7 @@ def load_operators(path: str | os.PathLike[str]) -> list[Operator[Any]]:
             operator.problem_type.__annotations__ = typing.get_type_hints(operator.problem_type)
         return operators
     except (Exception, SystemExit) as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        cause = f", line {lines[-1]}: {type(error).__name__}: {error}" if lines else f": {error}"
-        raise ValueError(f"{path}{cause}") from error
+        raise ValueError(located(error, str(path))) from error
     finally:
         del sys.modules[module.__name__]
 

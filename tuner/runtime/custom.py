@@ -33,9 +33,6 @@ class Custom(Configured[P]):
         table: TableSource | None,
     ) -> None:
         tensors = operator.tensors(problem)
-        for name, tensor in tensors.items():
-            if tensor.role not in ("in", "out", "inout"):
-                raise ValueError(f"{name}'s role is {tensor.role!r}, but must be 'in', 'out' or 'inout'")
 
         def problem_of(views: Views) -> P:
             for name, view in views.items():

@@ -1,5 +1,7 @@
 """Matmul under the operator contract."""
 
+from __future__ import annotations  # or np.random would be imported for them
+
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The elementwise operators: `out = activation(operation(lhs, rhs))`, with broadcasting."""
 
+from __future__ import annotations  # or np.random would be imported for them
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,7 +58,7 @@ class ElementwiseProblem:
             self.__dict__.update(rows=1, columns=count, broadcast="none" if repeated == count else "scalar")
 
     @classmethod
-    def walking(cls, walk: Walk, dtype: str, **details: Any) -> "ElementwiseProblem":
+    def walking(cls, walk: Walk, dtype: str, **details: Any) -> ElementwiseProblem:
         repeating = [strides for strides, _ in walk.placements if 0 in strides]
         if any(any(strides) and not strides[-1] for strides in repeating):
             broadcast = "column"

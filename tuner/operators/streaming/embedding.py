@@ -1,5 +1,7 @@
 """Embedding lookup: `out = table[indices]`."""
 
+from __future__ import annotations  # or np.random would be imported for them
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
