@@ -98,8 +98,13 @@ static void launch(cl_command_queue queue, cl_device_id device) {
     cl_program program = is_binary
         ? clCreateProgramWithBinary(context, 1, &device, &bytes, (const unsigned char **)&code, NULL, NULL)
         : clCreateProgramWithSource(context, 1, (const char **)&code, &bytes, NULL);
-    REQUIRE(!clBuildProgram(program, 1, &device, is_binary ? "" : options, NULL, NULL));
+    if (clBuildProgram(program, 1, &device, is_binary ? "" : options, NULL, NULL)) {
+        static char log[1 << 16];
+        clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL);
+        fprintf(stderr, "%s does not build on this device\n%s\n", path, log), exit(1);
+    }
     cl_kernel kernel = clCreateKernel(program, name, NULL);
+    REQUIRE(kernel);
     free(code);
 
     for (cl_uint index = 0; fscanf(plan, "%63s", word) == 1 && strcmp(word, "launch"); index++) {

@@ -4,7 +4,7 @@ import json
 
 from typer.testing import CliRunner
 
-from tuner.cli import app
+from tuner.cli.commands import app
 from tuner.operators import key_of
 from tuner.store import Stage, Status, Store, Trial
 

@@ -43,9 +43,22 @@ def modules_after(program):
 
 
 def test_help_loads_no_heavy_library():
-    loaded = modules_after("from tuner.cli import app; app(['run', '--help'])")
+    loaded = modules_after("from tuner.cli.commands import app; app(['run', '--help'])")
     assert "tuner.cli.run" in loaded
     assert not loaded & {"numpy", "pyopencl", "pandas", "optuna"}
+
+
+def test_ctrl_c_while_starting_ends_quietly():
+    program = """
+import sys
+def interrupt(event, details):
+    if event == "import" and details[0] == "typer":
+        raise KeyboardInterrupt
+sys.addaudithook(interrupt)
+from tuner.cli import main
+main()"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (130, b"")
 
 
 def test_the_library_loads_nothing_of_the_tuning_side():

@@ -84,6 +84,12 @@ def test_tune_takes_a_users_operator_with_its_fields(twice, tmp_path):
     assert "wrong" in set(tuner.load_results("own.db").status)
 
 
+def test_an_exception_in_a_users_operator_is_named_with_its_line(twice, tmp_path):
+    (tmp_path / "twice.py").write_text(f"{DOUBLING}\n    def work(self, problem):\n        return 1 / 0\n")
+    message = invoke("run", TWICE, "--operators", "twice.py", status=1).stderr
+    assert "twice.py, line 24" in message and "ZeroDivisionError: division by zero" in message
+
+
 def test_bench_and_verify_catch_a_wrong_entry_which_is_then_not_served(twice, device):
     store_race("results.db", device.identity, twice, twice.problem(size=64), {RIGHT: 9, WRONG: 1})
     invoke("compile", "results.db")

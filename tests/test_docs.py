@@ -10,7 +10,7 @@ import tiny_gpt2
 from commands import invoke, rows_of
 from typer.testing import CliRunner
 
-from tuner.cli import app
+from tuner.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -1,57 +1,17 @@
-"""The `tuner` command. Each command imports what it needs when it runs, so that --help is quick."""
+"""The `tuner` command."""
 
-import functools
 import io
 import sys
-from collections.abc import Callable
 
-import typer
-
-from tuner.cli.bench import bench
-from tuner.cli.compile import compile
-from tuner.cli.deploy import build, export
-from tuner.cli.devices import devices
-from tuner.cli.explain import explain
-from tuner.cli.report import report
-from tuner.cli.results import results
-from tuner.cli.run import run
-from tuner.cli.verify import verify
-from tuner.cli.workload import workload
-
-app = typer.Typer(
-    help="Tune OpenCL kernels for a workload, and compile what was measured into a table.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-
-def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
-    """Bad input gets its message and exit status 1. Only a fault of ours gets a traceback."""
-
-    @functools.wraps(command)
-    def guarded(**arguments: object) -> None:
-        from tuner.cli.output import say
-        from tuner.device import BuildError, NoDeviceError
-
-        try:
-            command(**arguments)
-        except BrokenPipeError:
-            raise  # Typer ends quietly, as `| head` expects
-        except (ValueError, TypeError, OSError, NoDeviceError, BuildError) as error:
-            say(f"Error: {error}", stderr=True, style="red")
-            raise typer.Exit(1) from None
-
-    return guarded
-
-
-for _command in (devices, workload, run, compile, explain, bench, verify, report, results, build, export):
-    app.command()(_reporting_errors(_command))
+INTERRUPTED = 130
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the console's encoding
-    app(prog_name="tuner")
+    try:
+        from tuner.cli.commands import app  # in here, since Ctrl-C may come while it loads
+
+        app(prog_name="tuner")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from tuner.cli import INTERRUPTED
 from tuner.cli.options import (
     AsJson,
     DeviceName,
@@ -18,8 +19,6 @@ from tuner.cli.options import (
     Workloads,
     split,
 )
-
-_INTERRUPTED = 130
 
 
 def run(
@@ -74,6 +73,6 @@ def run(
         )
     print_report(report, name_devices=bool(scheduler), as_json=as_json)
     if report.interrupted:
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(INTERRUPTED)
     if not any(result.best for part in report.devices for result in part.tasks):
         raise ValueError("no problem could be tuned")
