@@ -8,6 +8,7 @@ import cloudpickle
 import numpy as np
 import pyopencl.array as cla
 import pytest
+from devices import DESKTOP_GPU, WIDE_CPU
 
 import tuner
 from tuner.operators.loading import load_operators
@@ -82,6 +83,12 @@ def test_looking_up_parameters_alone():
         tuner.choose(Decay, count_of_cells=3)
     with pytest.raises(ValueError, match="no field 'cells'"):
         tuner.choose(Decay, cells=3)
+
+
+def test_the_default_group_is_a_cpus_vector_and_a_gpus_middle():
+    [softmax] = load_operators(EXAMPLE)
+    problem, cpu = softmax.problem(rows=4, columns=1000), replace(WIDE_CPU, vector_floats=8)
+    assert [softmax.default(problem, device).group_size for device in (cpu, DESKTOP_GPU)] == [8, 32]
 
 
 @pytest.mark.kernels

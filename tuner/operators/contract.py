@@ -22,6 +22,7 @@ from tuner.operators.problems import P, is_size, key_of, parse_problem
 from tuner.operators.tensors import Tensor
 
 _SHRINK = 8
+_MOST_PLANNED = 256  # for one default
 _KEPT_REMAINDER = 64  # sizes that agree modulo this share their alignment class, and so their build
 _RAGGED_BYTES = 1 << 22
 
@@ -71,14 +72,26 @@ class Operator(ABC, Generic[P]):
         return [c for family in self.families for c in family.configs() if self.admits(problem, c, device)]
 
     def defaults(self, problem: P, device: Device) -> Iterator[Config]:
-        """Guesses for an untuned problem, best first: here, those nearest the middle of each range."""
+        """Guesses for an untuned problem, best first: here, those nearest the middle of each range.
+
+        A CPU runs a work-group as the lanes of its vectors, so there a group of that width comes first.
+        """
 
         def off_centre(config: Config) -> float:
             ranges = self.family(config).parameters.items()
             return sum(abs(values.index(getattr(config, n)) / len(values) - 0.5) for n, values in ranges)
 
+        def off_width(config: Config) -> float:
+            if not self.valid(problem, config, device):
+                return math.inf
+            groups = (math.prod(launch.local_size) for launch in self.plan(problem, config, device).launches)
+            return abs(math.log2(max(groups, default=1) / max(device.vector_floats, 1)))
+
         for family in self.families:
-            yield from sorted(family.configs(), key=off_centre)
+            central = sorted(family.configs(), key=off_centre)
+            if device.is_cpu:
+                central[:_MOST_PLANNED] = sorted(central[:_MOST_PLANNED], key=off_width)
+            yield from central
 
     # How to check and time them.
 

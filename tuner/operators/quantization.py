@@ -2,16 +2,14 @@
 
 import math
 import operator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tuner.operators import dtypes
 
 
-@dataclass(frozen=True)
-class Quantization:
+class Quantization(NamedTuple):
     scale: float | tuple[float, ...]  # a tuple has one for each output column of a matmul
     zero_point: int = 0
 

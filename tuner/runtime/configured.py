@@ -50,7 +50,7 @@ class Configured(Generic[P]):
     that an output is. `constants` are the last of `views`: they are given now, and calls leave them out.
     """
 
-    _keeps_transposed = False  # whether a host array with its last axes swapped is best uploaded as it is
+    _keeps_transposed = False  # whether a host array with its last axes swapped is best taken as it is
     _takes_any_address = True  # on a CPU, so that its kernels can work on host arrays where they lie
 
     def __init__(

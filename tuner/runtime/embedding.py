@@ -92,9 +92,10 @@ class EmbeddingLookup(Configured[EmbeddingProblem]):
         return result
 
     def _check_range(self, indices: HostArray | Array, queue: cl.CommandQueue) -> None:
-        view, rows = self._views["indices"], self._views["table"].shape[0]
-        check_like("indices", info_of("indices", indices), view.shape, view.dtype)
-        if not view.size:
+        _, table, port = self._ports
+        port.check(indices)
+        rows = table.view.shape[0]
+        if not port.view.size:
             return
         numbers = read(indices, queue) if isinstance(indices, Array) else np.asarray(indices)
         if numbers.min() < -rows or numbers.max() >= rows:

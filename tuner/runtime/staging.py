@@ -24,6 +24,17 @@ class Port(NamedTuple):
     may_be_out: bool  # whether this input may be the very view that an output is
     keeps_transposed: bool  # whether a host array with its last axes swapped is best taken as it is
 
+    def check(self, value: Any) -> None:
+        name, view = self.name, self.view
+        if value is None:
+            raise TypeError(f"{name} is missing: the operator was configured with it")
+        if not (
+            type(value) in (np.ndarray, Array) and value.shape == view.shape and value.dtype == view.dtype
+        ):
+            check_like(name, info_of(name, value), view.shape, view.dtype)
+        if self.is_written and not (isinstance(value, np.ndarray) and value.flags.writeable):
+            raise ValueError(f"{name} is read-only, but the result is written to it")
+
 
 def stage(
     lane: Lane, ports: Sequence[Port], values: list[Any], share: bool
@@ -44,7 +55,7 @@ def stage(
             if values[slot] is None and not port.is_read:
                 values[slot] = _new_output(lane, port.view, resident)
             else:
-                _check(port, values[slot])
+                port.check(values[slot])
             if port.is_written and not isinstance(values[slot], Array):
                 trip = RoundTrip(lane, share)
         arrays = values[:]
@@ -74,16 +85,6 @@ def _new_output(lane: Lane, view: TensorInfo, resident: Array | None) -> Any:
     if resident is None:
         return np.empty(view.shape, view.dtype)
     return device_array(lane, view.shape, view.dtype, allocator=resident.allocator)
-
-
-def _check(port: Port, value: Any) -> None:
-    name, view = port.name, port.view
-    if value is None:
-        raise TypeError(f"{name} is missing: the operator was configured with it")
-    if not (type(value) is np.ndarray and value.shape == view.shape and value.dtype == view.dtype):
-        check_like(name, info_of(name, value), view.shape, view.dtype)
-    if port.is_written and not (isinstance(value, np.ndarray) and value.flags.writeable):
-        raise ValueError(f"{name} is read-only, but the result is written to it")
 
 
 def _check_size(lane: Lane, port: Port) -> None:
