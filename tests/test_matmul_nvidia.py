@@ -102,11 +102,14 @@ def test_only_the_second_operands_bytes_must_lie_along_k(adj_lhs, adj_rhs, swapp
     assert len(before) == (adj_lhs if swapped else not adj_rhs)
 
 
-@pytest.mark.parametrize(("tile_n", "items"), [(128, 256 + 32), (256, 256 + 128)])
-def test_a_producer_is_four_warps_where_it_must_hand_its_registers_over(tile_n, items):
+@pytest.mark.parametrize(
+    ("warps", "tile_n", "producers"), [(8, 128, 1), (8, 256, 4), (12, 192, 4), (16, 144, 0)]
+)
+def test_a_producer_is_four_warps_where_it_must_hand_its_registers_over(warps, tile_n, producers):
     problem = MATMUL.problem(m=512, n=512, k=512, dtype="qasymm8", adj_rhs=1)
-    (launch,) = MATMUL.plan(problem, WGMMA.replace(tile_m=128, warps_m=8, tile_n=tile_n), HOPPER).launches
-    assert launch.local_size == (items,)
+    config = WGMMA.replace(tile_m=16 * warps, warps_m=warps, tile_n=tile_n)
+    (launch,) = MATMUL.plan(problem, config, HOPPER).launches
+    assert launch.local_size == (32 * (warps + producers),)
     assert launch.program.binary_edits[-1][1].endswith(".minnctapersm 1")  # or it would wait for ever
 
 

@@ -55,8 +55,12 @@ class _MatrixUnits(MatMulFamily):
         warps, wanted = config.warps_m * config.warps_n, _registers(problem, config)
         if wanted <= _register_limit(warps + 1):
             return 1
-        # F32's warps meet at a barrier in every stage anyway, and do better with all the registers.
-        return 4 if problem.dtype != "f32" and wanted <= _handed_over_limit(warps) else 0
+        if problem.dtype == "f32":  # its warps meet at a barrier anyway, and do better with every register
+            return 0
+        # The assembler wants each instruction to fit what there is before the handover.
+        in_one_instruction = config.tile_n // config.warps_n // 2 + _OTHER_REGISTERS
+        fits = in_one_instruction <= _register_limit(warps + 4) and wanted <= _handed_over_limit(warps)
+        return 4 if fits else 0
 
     def local_limit(self, device: Device) -> int:
         return self.shared_bytes
