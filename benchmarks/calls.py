@@ -6,7 +6,6 @@ Shapes are drawn afresh: tiny, ordinary, and large with ten times that work. Tim
 first call of a batch until its last result is there. Every result of ours is checked. The worst come first.
 
     function, class   on device arrays. A function allocates its result, and a class is given `out`
-    pooled            the function on arrays whose allocator is a pyopencl MemoryPool, as PyTorch has one
     default           the class with its untuned configuration, where the tables choose another
     numpy ...         the same from numpy arrays to a numpy array, so PyTorch transfers them too
 
@@ -32,7 +31,6 @@ from typing import Any, NamedTuple
 import loky
 import numpy as np
 import peers
-from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import tuner
 from tuner.device import describe
@@ -204,14 +202,12 @@ def our_calls(case: Case, arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, 
     """Each way has arrays of its own, so that none is checked on another's result."""
     function = partial(getattr(tuner, case.name), **case.options)
     ways = {"function": function, **case.configured()}
-    ways |= {f"numpy {way}": call for way, call in ways.items()} | {"pooled": function}
+    ways |= {f"numpy {way}": call for way, call in ways.items()}
     for way, call in ways.items():
         if on_host := way.startswith("numpy"):
             copies = [array.copy() for array in arrays.values()]
         else:
             [copies] = peers.device_sets(tuner.queue(), list(arrays.values()), 1)
-        if way == "pooled":
-            copies[0].allocator = MemoryPool(ImmediateAllocator(tuner.queue()))
         inputs, out = case.operands(dict(zip(arrays, copies, strict=True)))
         options = {} if out is None or call is function else {"out": out}
         if case.name == "embedding_lookup" and not on_host:
@@ -256,7 +252,7 @@ def measure(case: Case, torch: Any) -> Iterator[dict[str, Any]]:
     for way, call in ours.items():
         us, peer_us = (
             times[call],
-            times[theirs[way.replace("default", "class").replace("pooled", "function")]],
+            times[theirs[way.replace("default", "class")]],
         )
         yield {
             **{"case": case.label, "size": case.size, "shape": case.shape, "way": way},

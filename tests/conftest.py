@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import tuner
 from tuner.device import describe
+from tuner.runtime.workspace import lane_of
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -56,7 +57,7 @@ def oclgrind_is_silent(request):
         yield
         return
     # A buffer from the pool has room to spare, which would hide an access past the array's end.
-    request.getfixturevalue("monkeypatch").setattr("tuner.runtime.workspace.MOST_STAGED_BYTES", 0)
+    lane_of(tuner.queue()).pool.limit = 0
     capture = request.getfixturevalue("capfd")
     yield
     tuner.queue().finish()

@@ -12,7 +12,8 @@ from test_matmul import DIRECT, SKINNY, TILED, whole
 
 import tuner
 from tuner.device import build
-from tuner.runtime import configured, workspace
+from tuner.runtime import configured
+from tuner.runtime.pool import Pool
 
 LHS, RHS = whole(8, 200), whole(200, 8)
 
@@ -68,8 +69,8 @@ def test_a_call_with_out_allocates_nothing_on_the_device(queue, made):
     buffers, images, kernels = made("Buffer"), made("create_image"), made("Kernel")
     calls()
     assert buffers == images == kernels == []
-    tuner.matmul(lhs, rhs)
-    assert len(buffers) == 1
+    tuner.matmul(lhs, rhs, queue=cl.CommandQueue(queue.context))
+    assert buffers
 
 
 def test_a_thousand_lengths_take_a_few_builds_and_then_nothing_grows(queue, made):
@@ -119,15 +120,83 @@ def test_a_cpu_works_on_host_arrays_where_they_lie(device, made):
     np.testing.assert_array_equal(out, LHS + RHS.T)
 
 
-def test_staging_buffers_serve_again_up_to_a_limit(queue, monkeypatch):
-    monkeypatch.setattr(workspace, "MOST_STAGED_BYTES", 1 << 16)
-    lane = workspace.Lane(queue)
-    first = lane.staging(1000).int_ptr
-    assert lane._pool.held_blocks == 1
-    assert lane.staging(1000).int_ptr == first
-    for nbytes in range(1000, 1 << 17, 1000):
-        lane.staging(nbytes)
-    assert 0 < lane._pool.managed_bytes <= 4 << 16
+def test_results_and_transfers_reuse_their_buffers(queue, either_memory, made):
+    lhs, rhs = cla.to_device(queue, LHS), cla.to_device(queue, RHS)
+
+    def layer():
+        product = tuner.matmul(lhs, rhs)
+        halves = product.reshape(2, 4, 8)
+        np.testing.assert_array_equal(
+            tuner.add(halves[0].T, halves[1].T).get(), (LHS @ RHS).reshape(2, 4, 8).sum(0).T
+        )
+        np.testing.assert_array_equal(
+            tuner.add(product, product, out=product).get(), 2 * tuner.matmul(LHS, RHS)
+        )
+
+    layer()
+    buffers = made("Buffer")
+    layer()
+    assert [flags for _, flags, *_ in buffers if not flags & cl.mem_flags.USE_HOST_PTR] == []
+
+
+def test_a_view_keeps_its_result_from_the_pool(queue):
+    x = cla.to_device(queue, LHS)
+    row = tuner.add(x, x)[3]
+    for _ in range(3):
+        tuner.multiply(x, 0)
+    np.testing.assert_array_equal(row.get(), 2 * LHS[3])
+
+
+def test_a_result_is_a_pyopencl_array_like_any_other(queue):
+    x = cla.to_device(queue, LHS)
+    result, twice = tuner.add(x, x), 2 * LHS
+    result[0] = x[0]
+    twice[0] = LHS[0]
+    np.testing.assert_array_equal((result * x).get(), twice * LHS)
+    np.testing.assert_array_equal(
+        result.ravel()[cla.to_device(queue, np.int32([5, 900]))].get(), twice.flat[[5, 900]]
+    )
+
+
+def raw_copy(array, queue):
+    copied = cla.empty(queue, array.shape, array.dtype)
+    copied.add_event(cl.enqueue_copy(queue, copied.data, array.data, byte_count=array.nbytes))
+    return copied
+
+
+READERS = {
+    "operator": lambda array, queue: tuner.multiply(array, 1, queue=queue),
+    "operator on a view": lambda array, queue: tuner.multiply(array[:], 1, queue=queue),
+    "pyopencl": lambda array, queue: array.copy(queue=queue),
+    "pyopencl on a view": lambda array, queue: array.reshape(-1).with_queue(queue).copy().reshape(8, -1),
+    "the buffer itself": raw_copy,
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_dropped_result_is_not_reused_while_another_queue_may_read_it(queue, reader):
+    x, other, gate = cla.to_device(queue, LHS), cl.CommandQueue(queue.context), cl.UserEvent(queue.context)
+    for warming in (tuner.multiply(x, 0), READERS[reader](tuner.add(x, x), other)):
+        warming.finish()
+    doubled = tuner.add(x, x)
+    queue.finish()
+    cl.enqueue_barrier(other, [gate])
+    try:
+        seen = READERS[reader](doubled, other)
+        del doubled
+        tuner.multiply(x, 0).finish()
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    np.testing.assert_array_equal(seen.get(), 2 * LHS)
+
+
+def test_a_pool_holds_a_bounded_amount(queue):
+    pool = Pool(queue, is_in_order=True)
+    pool.limit = 1 << 16
+    for nbytes in range(1, 1 << 17, 997):
+        assert nbytes <= pool.lease(nbytes).buffer.size <= 1.125 * nbytes
+        assert 0 < pool.idle_bytes <= pool.limit
+    assert pool.idle_bytes == sum(buffer.size for idle in pool._idle.values() for buffer in idle)
 
 
 @pytest.mark.kernels

@@ -20,6 +20,7 @@ from tuner.runtime import aliasing, operands, recording, staging
 from tuner.runtime.events import awaited, can_owe, note_written
 from tuner.runtime.launcher import Launcher, Prepared
 from tuner.runtime.operands import OFFSET_PERIOD_BYTES, Operand, Quantized
+from tuner.runtime.pool import PooledArray
 from tuner.runtime.staging import Port
 from tuner.runtime.workspace import Lane, lane_of
 from tuner.tables import Choice, TableSource, choices
@@ -144,7 +145,7 @@ class Configured(Generic[P]):
         buffers = []
         for array in arrays:
             layout += array.shape, array.strides, array.dtype, array.offset, array.context
-            buffers.append(array.base_data)
+            buffers.append(array.buffer_for(queue) if type(array) is PooledArray else array.base_data)
         last = self._last
         if last is None or layout != last[0]:
             last = self._last = layout, *self._look_up(arrays, queue, quantizations)
@@ -154,7 +155,7 @@ class Configured(Generic[P]):
         for slot in self._outputs:
             needs_event |= not can_owe(arrays[slot], lane)
             if buffers.count(buffers[slot]) > 1:
-                self._check_overlap(arrays, slot)
+                self._check_overlap(arrays, buffers, slot)
         wait_for = awaited(arrays, lane)
         done = launcher.enqueue(lane, buffers, offsets, prepared, wait_for, 1, needs_event)
         for slot in self._outputs:
@@ -190,10 +191,10 @@ class Configured(Generic[P]):
             views[name] = replace(view, quantization=given.get(name) or configured.quantization)
         return views
 
-    def _check_overlap(self, arrays: Sequence[Array], written: int) -> None:
+    def _check_overlap(self, arrays: Sequence[Array], buffers: Sequence[Any], written: int) -> None:
         out_name, out = self._names[written], arrays[written]
-        for port, array in zip(self._ports, arrays, strict=True):
-            if port.name != out_name and array.base_data == out.base_data:
+        for port, array, buffer in zip(self._ports, arrays, buffers, strict=True):
+            if port.name != out_name and buffer == buffers[written]:
                 aliasing.check_apart(out_name, out, port.name, array, may_be_out=port.may_be_out)
 
     def _checked_problem(self, views: Views) -> P:

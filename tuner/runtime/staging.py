@@ -10,7 +10,7 @@ from pyopencl.array import Array
 from tuner.operators import TensorInfo
 from tuner.operators.tensors import check_like
 from tuner.runtime.operands import info_of
-from tuner.runtime.transfers import RoundTrip, device_array, upload
+from tuner.runtime.transfers import RoundTrip, new_result, upload
 from tuner.runtime.workspace import Lane
 
 
@@ -84,7 +84,7 @@ def constant(lane: Lane, port: Port, value: Any) -> Array:
 def _new_output(lane: Lane, view: TensorInfo, resident: Array | None) -> Any:
     if resident is None:
         return np.empty(view.shape, view.dtype)
-    return device_array(lane, view.shape, view.dtype, allocator=resident.allocator)
+    return new_result(lane, view.shape, view.dtype, resident.allocator)
 
 
 def _check_size(lane: Lane, port: Port) -> None:

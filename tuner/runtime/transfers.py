@@ -12,12 +12,14 @@ from pyopencl.array import Array
 from tuner.operators.dtypes import HostArray
 from tuner.operators.tensors import dense_strides
 from tuner.runtime.events import awaited
+from tuner.runtime.pool import Lease, PooledArray
 from tuner.runtime.workspace import Lane
 
 _COPIED = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 _SHARED = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR  # Intel copies most READ_ONLY memory
 _READ = cl.map_flags.READ
 _BYTE = np.dtype(np.uint8)
+_MOST_QUEUED_BYTES = 1 << 16  # NVIDIA is quicker with a longer upload if that blocks
 
 
 class RoundTrip:
@@ -28,7 +30,7 @@ class RoundTrip:
 
     def __init__(self, lane: Lane, share: bool) -> None:
         self._lane, self._share = lane, share
-        self._uploads: list[cl.Event] = []  # releasing one would wait for it
+        self._held: list[Lease | cl.Event] = []  # releasing an upload's event would wait for it
         self._results: list[tuple[Array, HostArray, HostArray]] = []
 
     def send(self, array: HostArray, *, keep_transposed: bool = False) -> Array:
@@ -63,22 +65,23 @@ class RoundTrip:
     ) -> Array:
         lane = self._lane
         if not dense.size:
-            return device_array(lane, shape, dense.dtype)
+            return _device_array(lane, shape, dense.dtype)
         if self._share:
             buffer = cl.Buffer(lane.context, _SHARED, hostbuf=_as_if_writable(_bytes_of(dense)))
         else:
-            buffer = lane.staging(dense.nbytes)
+            self._held.append(lease := lane.pool.lease(dense.nbytes))
+            buffer = lease.buffer
             if is_read:
-                copy = cl.enqueue_copy(lane.queue, buffer, _bytes_of(dense), is_blocking=not lane.is_in_order)
-                self._uploads.append(copy)
-        return device_array(lane, shape, dense.dtype, strides, data=buffer)
+                waits = dense.nbytes > _MOST_QUEUED_BYTES or not lane.is_in_order
+                self._held.append(cl.enqueue_copy(lane.queue, buffer, _bytes_of(dense), is_blocking=waits))
+        return _device_array(lane, shape, dense.dtype, strides, data=buffer)
 
 
 def upload(lane: Lane, array: HostArray, *, keep_transposed: bool = False) -> Array:
     """A copy that is complete on return, without waiting for the queue."""
     dense, strides = _packed(array, keep_transposed)
     data = cl.Buffer(lane.context, _COPIED, hostbuf=_bytes_of(dense)) if dense.size else None
-    return device_array(lane, array.shape, array.dtype, strides, data=data)
+    return _device_array(lane, array.shape, array.dtype, strides, data=data)
 
 
 def read(view: Array, queue: cl.CommandQueue | None = None) -> HostArray:
@@ -87,7 +90,7 @@ def read(view: Array, queue: cl.CommandQueue | None = None) -> HostArray:
         return np.empty(view.shape, view.dtype)
     reaches = [stride * (size - 1) for stride, size in zip(view.strides, view.shape, strict=True)]
     start, end = (view.offset + sum(side(reach, 0) for reach in reaches) for side in (min, max))
-    source: Any = view.base_data
+    source: Any = view.buffer if isinstance(view, PooledArray) else view.base_data  # this waits for its copy
     assert view.context is not None
     queue = view.queue or queue or cl.CommandQueue(view.context)
     if isinstance(source, cl.SVMPointer):  # which is copied only from its beginning
@@ -99,7 +102,17 @@ def read(view: Array, queue: cl.CommandQueue | None = None) -> HostArray:
     return np.ndarray(view.shape, view.dtype, span, view.offset - start, view.strides)
 
 
-def device_array(
+def new_result(lane: Lane, shape: tuple[int, ...], dtype: np.dtype[Any], allocator: Any) -> Array:
+    """From the caller's allocator if there is one, and else from the queue's pool."""
+    if allocator is not None or not (nbytes := math.prod(shape) * dtype.itemsize):
+        return _device_array(lane, shape, dtype, allocator=allocator)
+    lease = lane.pool.lease(nbytes)
+    result: Any = _device_array(lane, shape, dtype, data=lease.buffer, kind=PooledArray)
+    result.lease = lease
+    return result  # type: ignore[no-any-return]
+
+
+def _device_array(
     lane: Lane,
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
@@ -107,10 +120,11 @@ def device_array(
     *,
     data: Any = None,
     allocator: Any = None,
+    kind: type[Array] = Array,
 ) -> Array:
     """Array(), without the 60 us in which that checks its arguments."""
     strides = strides or _byte_strides(shape, dtype.itemsize)
-    return Array(
+    return kind(
         None, shape, dtype, allocator=allocator, data=data, strides=strides,
         _fast=True, _size=math.prod(shape), _context=lane.context, _queue=lane.queue,
     )  # fmt: skip

@@ -1,15 +1,14 @@
-"""Device memory that a queue keeps: for plans between their launches, and for host arrays in transit."""
+"""A queue as the runtime knows it, and the device memory that its plans use between their launches."""
 
 import ctypes
 import threading
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
 
 import pyopencl as cl
-from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from tuner.operators import Image, Scratch
+from tuner.runtime.pool import Pool
 
 _CHANNEL_TYPES = {
     1: cl.channel_type.UNSIGNED_INT8,
@@ -17,7 +16,6 @@ _CHANNEL_TYPES = {
     4: cl.channel_type.UNSIGNED_INT32,
 }
 _KEPT_IMAGES = 8
-MOST_STAGED_BYTES = 1 << 27
 
 
 def allocate(context: cl.Context, need: Scratch | Image) -> cl.MemoryObject:
@@ -42,6 +40,7 @@ class Lane:
         self.place = (self.context.int_ptr, self.device.int_ptr)  # lanes of one place can share kernels
         self.itself = frozenset([self])
         self.handle = ctypes.c_void_p(queue.int_ptr)
+        self.pool = Pool(queue, self.is_in_order)
         self.lock = threading.Lock()
         self.last_use: list[cl.Event] = []  # of the workspace, on a queue that is out of order
         self._buffers: dict[int, tuple[int, cl.MemoryObject]] = {}
@@ -53,18 +52,6 @@ class Lane:
             self._buffer(slot, need) if isinstance(need, Scratch) else self._image(slot, need)
             for slot, need in enumerate(needs)
         ]
-
-    def staging(self, nbytes: int) -> Any:
-        """A buffer for this queue alone. Once dropped, it serves again: drivers are slow to make new ones."""
-        if nbytes > MOST_STAGED_BYTES or not self.is_in_order:
-            return allocate(self.context, Scratch(nbytes))
-        if self._pool.managed_bytes - self._pool.active_bytes > 3 * MOST_STAGED_BYTES:
-            self._pool.free_held()
-        return self._pool.allocate(nbytes)
-
-    @cached_property
-    def _pool(self) -> MemoryPool:
-        return MemoryPool(ImmediateAllocator(self.queue))
 
     def _buffer(self, slot: int, need: Scratch) -> cl.MemoryObject:
         if slot not in self._buffers or self._buffers[slot][0] < need.nbytes:
