@@ -155,7 +155,7 @@ def test_merging_keeps_other_problems_and_operators_and_their_lines(table):
 
 def test_compiling_is_reproducible_and_changes_nothing_the_second_time(tmp_path):
     draws = random.Random(0)
-    times = {m: {size: draws.uniform(5, 9) for size in draws.sample(range(1, 12), 6)} for m in range(40, 48)}
+    times = {m: {size: draws.uniform(5, 9) for size in draws.sample(range(1, 12), 6)} for m in range(40, 56)}
     results = save(tmp_path / "r.db", [t for m in times for t in tuned(times[m], m)])
     texts = [update_table([results], tmp_path / name)[0].read_text() for name in ("a.json", "a.json")]
     code = "import sys; from tuner.compiler import update_table; update_table(sys.argv[1:2], sys.argv[2])"
@@ -163,16 +163,15 @@ def test_compiling_is_reproducible_and_changes_nothing_the_second_time(tmp_path)
     assert texts[0] == texts[1] == (tmp_path / "b.json").read_text()
 
 
-def test_timing_its_entries_again_verifies_a_table_and_keeps_its_model(table):
-    before = compiled(table, tuned({1: 10, 2: 5, 4: 6}) + tuned({1: 10, 8: 5}, 512))
+def test_timing_its_entries_again_verifies_a_table(table):
+    compiled(table, tuned({1: 10, 2: 5, 4: 6}) + tuned({1: 10, 8: 5}, 512))
     new = {"device": gpu(driver="2"), "operator": Toy(source="two")}
     merge_trials(confirm({1: 12, 2: 6}, **new), table)
-    assert [pick(m, table, **new).verified for m in (64, 512, 65)] == [True, False, False]
+    assert [pick(m, table, **new).verified for m in (64, 512, 65)] == [True, False, True]
     merge_trials(confirm({8: 6}, 512, **new), table)
     assert [pick(m, table, **new).verified for m in (64, 512, 65)] == [True, True, True]
     after = read_table(table)
     assert [entry.time_us for entry in after.entries] == [6, 6] and after.device.driver == "2"
-    assert after.models[0].shapes == before.models[0].shapes
 
 
 def test_each_device_gets_its_own_table(tmp_path, table):

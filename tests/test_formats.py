@@ -1,11 +1,14 @@
 """The files in golden/ stand for those that users hold. A new format gets new files beside them."""
 
+import itertools
 import json
 import math
 import sqlite3
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,8 +18,10 @@ from tuner.compiler import update_table
 from tuner.store import Stage, Status, load_results, read_records
 from tuner.tables import TableError, choices, forget_tables, read_table
 from tuner.tables.files import MOST_BYTES, checksum, write_table
+from tuner.tables.model import Forecast
 
 RESULTS, TABLE = (Path(__file__).parent / "golden" / name for name in ("results-v1.db", "table-v1.json"))
+SHIPPED = Path(__file__).parent.parent / "heuristics" / "nvidia-h100-80gb-hbm3-132cu.json"
 TEXT = TABLE.read_text()
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -53,29 +58,32 @@ def test_the_golden_results_compile_to_the_golden_entries(tmp_path):
 
 def test_the_golden_table_serves_and_is_written_again_as_it_is(tmp_path):
     assert [pick(m, TABLE).config.tile for m in (16, 20, 90, 256, 1500)] == [2, 2, 4, 8, 32]
+    assert [pick(Sizes(m, m, flipped=True), TABLE).config.tile for m in (35, 130, 500)] == [2, 8, 32]
     write_table(read_table(TABLE), tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == TEXT
 
 
-@given(st.integers(33, 5000), st.integers(8, 500))
-def test_the_documented_rule_ranks_as_the_library_does(m, n):
-    model = json.loads(TEXT)["models"][-1]
+@given(st.lists(st.integers(1, 5000), min_size=4, max_size=4))
+def test_the_documented_rule_predicts_as_the_library_does(sizes):
+    model, expected = json.loads(SHIPPED.read_text())["models"][0], []
+    kind, units = model["kinds"][0], 132
+    for kernel in itertools.compress(model["kernels"], map(int, kind["offered"])):
+        for parts in kernel["parts"]:
+            *tile, step = kernel["tile"]
+            counts = [
+                math.ceil(size / extent) for size, extent in zip(sizes, [*tile, step * parts], strict=True)
+            ]
+            load = math.ceil(math.prod(counts[:-1]) * parts / units)
+            x = [*map(math.log, [*counts, load, math.ceil(load / kernel["resident"]), parts]), parts > 1]
+            x += [*map(math.log, sizes), *(1 / math.gcd(size, 8) if size % 8 else 0 for size in sizes)]
+            expected.append(np.exp(np.dot(x, model["weights"]) + kernel["weights"] + kind["weights"]).sum())
+    assert shipped_forecast().squares(sizes) == pytest.approx(expected, rel=1e-3)
 
-    def features(sizes):
-        return [math.log2(s) for s in sizes] + [1 / math.gcd(s, 8) if s % 8 else 0 for s in sizes]
 
-    def squared_distance(shape):
-        step = [a - b for a, b in zip(features([m, n]), features(shape["sizes"]), strict=True)]
-        return sum(sum(w * s for w, s in zip(axis, step, strict=True)) ** 2 for axis in model["axes"])
-
-    distances = [squared_distance(shape) for shape in model["shapes"]]
-    weights = [math.exp(min(distances) - distance) for distance in distances]
-    scores = [
-        sum(weight * shape["losses"][place] for weight, shape in zip(weights, model["shapes"], strict=True))
-        for place in range(len(model["kernels"]))
-    ]
-    order, _, _ = read_table(TABLE).models[-1].rank([m, n])
-    assert [scores[place] for place in order] == pytest.approx(sorted(scores))
+@cache
+def shipped_forecast():
+    model = read_table(SHIPPED).models[0]
+    return Forecast(model, model.kinds[0], 132)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +143,7 @@ def test_no_value_in_a_well_signed_table_breaks_a_lookup(tmp_path):
                 read_table(path)
             except TableError:
                 continue
-            for problem in (Sizes(16), Sizes(100), Sizes(1 << 20), Sizes(64, dtype="f16", flipped=True)):
+            for problem in (Sizes(16), Sizes(100), Sizes(1 << 20), Sizes(64, flipped=True)):
                 served = [choice.config for choice in choices(TOY, problem, GPU, path)]
                 assert tile(1) in served or tile(2) in served
                 assert all(map(TOY.declares, served))

@@ -1,21 +1,24 @@
 import math
 import os
 import random
+import shutil
 import statistics
 from dataclasses import replace
 
 import pytest
-from toy import GPU, TOY, Sizes, Toy, compiled, gpu, pick, search, tile, trial, tuned
+from toy import GPU, TOY, Sizes, Toy, compiled, confirm, gpu, pick, save, search, tile, trial, tuned
 
 import tuner
-from tuner import Config
-from tuner.compiler import merge_trials
+from tuner import Config, Family
+from tuner.compiler import merge_trials, update_table
+from tuner.operators.geometry import Cut, Geometry, Loop
 from tuner.store import Stage
 from tuner.tables import TableError, choices, read_table, table_timings, user_table_path
 from tuner.tables.files import write_table
-from tuner.tables.model import Quality
 
 pytestmark = pytest.mark.usefixtures("home")
+TILES, _draws = (1, 2, 4, 8, 16, 32), random.Random(0)
+DRAWN = [Sizes(int(2 ** _draws.uniform(5, 9)), int(2 ** _draws.uniform(3, 9))) for _ in range(100)]
 
 
 @pytest.fixture
@@ -28,6 +31,21 @@ def brief(choice):
     return choice.config, choice.source
 
 
+def smooth_us(problem, size):
+    return 10 * (1 + 0.15 * (math.log2(size) - math.log2(problem.m * problem.n) / 2 + 4) ** 2)
+
+
+@pytest.fixture(scope="module")
+def modelled(tmp_path_factory):
+    """Forty shapes, each timed with its three best tiles and the default."""
+    trials = []
+    for problem in DRAWN[:40]:
+        near_best = sorted(TILES, key=lambda size: smooth_us(problem, size))[:3]
+        trials += tuned({size: smooth_us(problem, size) for size in (1, *near_best)}, problem)
+    compiled(path := tmp_path_factory.mktemp("tables") / "table.json", trials)
+    return path
+
+
 def test_a_tuned_shape_is_exact_and_another_gets_its_neighbours_winner(table):
     exact, predicted = pick(64, table), pick(1500, table)
     assert (*brief(exact), exact.table, exact.verified) == (tile(4), "exact", table, True)
@@ -35,10 +53,10 @@ def test_a_tuned_shape_is_exact_and_another_gets_its_neighbours_winner(table):
     assert brief(predicted) == (tile(32), "predicted") and "m=2048,n=64" in predicted.reason
 
 
-def test_candidates_are_ranked_valid_and_distinct(table):
-    assert [brief(choice) for choice in choices(TOY, Sizes(3), GPU, table)] == [
-        (tile(2), "predicted"),
-        (tile(1), "predicted"),
+def test_candidates_are_ranked_valid_and_distinct(modelled):
+    assert [brief(choice) for choice in choices(TOY, Sizes(7, 512), GPU, modelled)] == [
+        *((tile(size), "predicted") for size in (4, 2)),
+        (tile(1), "default"),
         (Config("plain", way="a"), "default"),
     ]
 
@@ -51,57 +69,87 @@ def test_an_undeclared_value_never_reaches_a_plan(table, value):
     assert repr(brief(pick(64, table))) == repr((tile(1), "default"))
 
 
-def test_far_from_every_tuned_shape_a_prediction_needs_the_operators_consent(table):
-    assert brief(pick(Sizes(2048, n=1 << 20), table)) == (tile(32), "predicted")
-    far = list(choices(TOY, Sizes(1 << 20), GPU, table))
-    assert brief(far[0]) == (tile(2), "default") and "unlike" in far[0].reason
-    assert (tile(32), "predicted") in map(brief, far)
+@pytest.mark.parametrize(
+    ("problem", "source"),
+    [
+        pytest.param(Sizes(60_000), "predicted", id="near"),
+        pytest.param(Sizes(70_000), "default", id="near, but with another default"),
+        pytest.param(Sizes(60_000, n=1 << 10), "default", id="far"),
+        pytest.param(Sizes(50_000, flipped=True), "default", id="another layout"),
+    ],
+)
+def test_an_entry_serves_only_shapes_that_the_operator_treats_like_its_own(table, problem, source):
+    compiled(table, tuned({1: 90, 32: 20}, 50_000))
+    assert pick(problem, table).source == source
 
 
-@pytest.mark.parametrize(("mean", "source"), [(0.95, "predicted"), (0.6, "default")])
-def test_a_model_that_is_worse_than_the_default_serves_only_close_to_its_shapes(table, mean, source):
-    compiled(table, tuned({1: 90, 32: 20}, 1 << 14))
-    held = read_table(table)
-    models = [replace(model, gain=1.5, quality=Quality(mean, mean, 1)) for model in held.models]
-    write_table(replace(held, models=models), table)
-    assert pick(2200, table).source == "predicted"
-    assert pick(1 << 16, table).source == source
-
-
-def test_an_untuned_kind_borrows_only_what_is_likely_better_than_its_default(table, tmp_path):
-    borrowed = pick(Sizes(64, flipped=True), table)
-    assert brief(borrowed) == (tile(4), "predicted") and "flipped=False" in borrowed.reason
-    assert brief(pick(Sizes(64, dtype="f64"), table)) == (tile(2), "default")
-    compiled(table, tuned({1: 10, 8: 5}, Sizes(64, dtype="f16")))
-    assert pick(Sizes(64, dtype="f16", flipped=True), table).config == tile(8)
-    compiled(slight := tmp_path / "slight.json", tuned({1: 10, 4: 9.5}))
-    assert brief(pick(Sizes(64, flipped=True), slight)) == (tile(1), "default")
-
-
-def test_a_model_from_sparse_timings_serves_unseen_shapes_and_knows_how_well(tmp_path):
-    def time_us(problem, size):
-        return 10 * (1 + 0.15 * (math.log2(size) - math.log2(problem.m * problem.n) / 2 + 4) ** 2)
-
-    draws, sizes = random.Random(0), (1, 2, 4, 8, 16, 32)
-    problems = [Sizes(int(2 ** draws.uniform(5, 9)), int(2 ** draws.uniform(3, 9))) for _ in range(100)]
-    trials = []
-    for problem in problems[:40]:
-        near_best = sorted(sizes, key=lambda size: time_us(problem, size))[:3]
-        trials += tuned({size: time_us(problem, size) for size in (1, *near_best)}, problem)
-    [model] = compiled(table := tmp_path / "table.json", trials).models
+def test_a_model_from_sparse_timings_serves_unseen_shapes_and_knows_how_well(modelled):
     reached = [
-        min(time_us(problem, size) for size in sizes) / time_us(problem, pick(problem, table).config.tile)
-        for problem in problems[40:]
+        min(smooth_us(problem, size) for size in TILES)
+        / smooth_us(problem, pick(problem, modelled).config.tile)
+        for problem in DRAWN[40:]
     ]
     assert statistics.geometric_mean(reached) > 0.98 and min(reached) > 0.85
+    [model] = read_table(modelled).models
     assert model.quality.mean == pytest.approx(statistics.geometric_mean(reached), abs=0.02)
+    far = pick(Sizes(1 << 15, 1 << 15), modelled)
+    assert far.source == "default" and "known to beat the default" in far.reason
 
 
-def test_quality_is_low_where_shapes_say_nothing_of_each_other(tmp_path):
-    draws, sizes = random.Random(0), (1, 2, 4, 8, 16, 32)
-    times = {m: dict.fromkeys(sizes, 20) | {draws.choice(sizes): 10} for m in range(64, 2000, 64)}
-    [model] = compiled(tmp_path / "table.json", [t for m in times for t in tuned(times[m], m)]).models
-    assert model.quality.mean < 0.7 and model.quality[1:] == (0.5, 1)
+def test_a_model_follows_whole_waves_and_parts_of_a_loop_also_on_a_sibling(tmp_path):
+    class Split(Toy):
+        class Rows(Geometry):
+            loop = Loop("n", "parts")
+
+            def cut(self, key, config):
+                return Cut({"m": config.tile})
+
+        geometry = Rows()
+
+        def __init__(self):
+            self.families = [Family("tiled", "", {"tile": (4, 5, 6, 7), "parts": (1, 2, 3)})]
+
+    def time_us(problem, config, units):
+        waves = math.ceil(math.ceil(problem.m / config.tile) * config.parts / units)
+        return waves * (config.tile + 1) * problem.n / config.parts + 50 * (config.parts > 1)
+
+    operator, draws, trials = Split(), random.Random(0), []
+    configs = list(operator.families[0].configs())
+    problems = [Sizes(draws.randrange(100, 3000), draws.randrange(50, 500)) for _ in range(70)]
+    for problem in problems[:30]:
+        trials += tuned({c: time_us(problem, c, 128) for c in configs}, problem, operator=operator)
+    [table] = update_table([save(tmp_path / "r.db", trials)], tmp_path / "t.json", operators=[operator])
+    for units in (128, 100):
+        picks = {p: pick(p, table, gpu(compute_units=units), operator).config for p in problems[30:]}
+        reached = [min(time_us(p, c, units) for c in configs) / time_us(p, picks[p], units) for p in picks]
+        assert statistics.geometric_mean(reached) > 0.99
+
+
+def test_a_model_that_is_no_better_than_the_default_says_so_and_is_not_used(tmp_path):
+    draws = random.Random(0)
+    times = {m: dict.fromkeys(TILES, 20) | {1: 11, draws.choice(TILES): 10} for m in range(64, 2000, 64)}
+    times = {m: each | dict.fromkeys(draws.sample(TILES[1:], 2), 10.5) for m, each in times.items()}
+    [model] = compiled(
+        table := tmp_path / "table.json", [t for m in times for t in tuned(times[m], m)]
+    ).models
+    assert model.quality.mean < model.quality.default and model.quality.measured == 1
+    assert "nearest shape" in pick(100, table).reason
+
+
+def test_a_model_outlives_a_smaller_run_and_is_verified_with_its_entries(modelled, tmp_path):
+    table, new = shutil.copy(modelled, tmp_path), {"device": gpu(driver="2"), "operator": Toy(source="two")}
+    [before] = read_table(table).models
+    merge_trials([t for m in range(600, 620) for t in tuned({1: 10, 2: 5}, m)], table)
+    assert read_table(table).models == [before] and not pick(100, table, **new).verified
+    again = [confirm({e.config: e.time_us}, Sizes(**e.key), **new) for e in read_table(table).entries]
+    merge_trials([t for trials in again for t in trials], table)
+    assert pick(100, table, **new).verified and read_table(table).models[0].weights == before.weights
+
+
+def test_a_prior_has_a_models_times_on_the_scale_of_each_entry(modelled, monkeypatch):
+    monkeypatch.setenv("TUNER_TABLES", str(modelled))
+    told = [(time_us, smooth_us(Sizes(**key), c.tile)) for key, c, time_us in table_timings(TOY, GPU)]
+    assert len(told) > 120 and statistics.median(abs(math.log(one / true)) for one, true in told) < 0.1
 
 
 def test_only_what_passed_a_ragged_check_serves_other_shapes(tmp_path):
@@ -109,6 +157,9 @@ def test_only_what_passed_a_ragged_check_serves_other_shapes(tmp_path):
     assert [brief(pick(m, table)) for m in (64, 33)] == [(tile(16), "exact"), (tile(1), "default")]
     compiled(table, [*tuned({1: 10, 4: 5, 8: 5.5}, 128), trial(4, problem=129, stage=Stage.RAGGED)])
     assert [choice.config for choice in choices(TOY, Sizes(33), GPU, table)][:2] == [tile(4), tile(1)]
+    trials = [t for m in range(200, 220) for t in tuned({1: 10, 4: 5, 8: 4.5}, m)]
+    [model] = compiled(table, [*trials, trial(4, problem=129, stage=Stage.RAGGED)]).models
+    assert tile(8) not in [each.config for each in model.contenders] and pick(221, table).config == tile(4)
 
 
 def test_a_new_driver_still_serves_unverified(table):
@@ -176,8 +227,8 @@ def test_tables_are_read_once_until_they_are_reloaded(table):
         pick(64, table)
 
 
-def test_a_prior_has_measured_times_of_one_device_for_each_problem():
+def test_a_prior_has_times_of_one_device_for_each_problem():
     other = gpu(name="A GPU")
     merge_trials(tuned({1: 10, 4: 5}) + tuned({1: 99, 2: 50}, device=other) + tuned({8: 7}, 99, device=other))
     times = {(key["m"], config.tile): time_us for key, config, time_us in table_timings(TOY, GPU)}
-    assert times == pytest.approx({(64, 1): 10, (64, 4): 5, (99, 8): 7}, rel=1e-3)
+    assert times == pytest.approx({(64, 4): 5, (99, 8): 7}, rel=1e-3)

@@ -12,6 +12,7 @@ def compile(
     """Compile results into a table, merging with what it holds."""
     from tuner.cli.inputs import read_results
     from tuner.cli.output import name_device, print_json, print_table, say
+    from tuner.compiler import summaries
     from tuner.compiler.updating import merge_records
     from tuner.runtime.recording import spelled
     from tuner.tables import read_table
@@ -28,18 +29,18 @@ def compile(
         compiled = read_table(path)
         name_device(compiled.device, as_json)
         rows += [
-            {"table": path, "device": compiled.device.key, "operator": model.operator, **model.kind}
-            | {"problems": model.tuned, "gain": model.gain}
-            | {"quality": model.quality and model.quality._asdict()}
-            for model in compiled.models
+            {"table": path, "device": compiled.device.key, "operator": each.operator, **each.kind}
+            | {"problems": each.tuned, "gain": each.gain}
+            | {"quality": each.quality and each.quality._asdict()}
+            for each in summaries(compiled)
         ]
         if not as_json:
             print_table(
                 ["operator", "kind", ">problems", ">speedup", ">unseen: mean", ">5th percentile"],
                 (
-                    [model.operator, spelled(model.kind), model.tuned, ratio(model.gain)]
-                    + ([f"{share:.0%}" for share in model.quality[:2]] if model.quality else ["-", "-"])
-                    for model in compiled.models
+                    [each.operator, spelled(each.kind), each.tuned, ratio(each.gain)]
+                    + ([f"{share:.0%}" for share in each.quality[:2]] if each.quality else ["-", "-"])
+                    for each in summaries(compiled)
                 ),
             )
         say(f"Table: {path} ({len(compiled.entries):,} problems)", stderr=as_json)

@@ -60,7 +60,7 @@ def keep_better(old: Finding, new: Finding) -> Finding:
         return new.choosing(held.config)
     if not is_comparable or (rival.confirmed and not held.confirmed) or not _is_quicker(held, rival):
         return new
-    return replace(old, entry=held._replace(spare=Kernel(rival.config, rival.version)))
+    return replace(old, entry=held._replace(spare=rival.kernel))
 
 
 def share_kernels(findings: Sequence[Finding]) -> list[Entry]:
@@ -87,16 +87,15 @@ def date_of(unix_ms: int) -> str:
 
 def _as_quick(finding: Finding) -> list[Kernel]:
     entry, timings = finding.entry, finding.timings
-    own = Kernel(entry.config, entry.version)
     if not timings or not entry.confirmed or entry.config == finding.default:
-        return [own]
+        return [entry.kernel]
     limit = min(timing.time_us for timing in timings.values()) * (1 + TOLERANCE)
     if finding.default:
         limit = min(limit, timings[finding.default].time_us)
     others = [
-        config for config, timing in timings.items() if timing.time_us <= limit and config != own.config
+        config for config, timing in timings.items() if timing.time_us <= limit and config != entry.config
     ]
-    return [own, *(Kernel(config, finding.versions[config.family]) for config in others)]
+    return [entry.kernel, *(Kernel(config, finding.versions[config.family]) for config in others)]
 
 
 def _is_quicker(one: Entry, other: Entry) -> bool:

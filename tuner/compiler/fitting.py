@@ -1,225 +1,206 @@
-"""Fit the models by which a table serves shapes that were never tuned.
+"""Make the model by which a table serves shapes that were never tuned, and find out how good it is."""
 
-Kinds that differ only in flags, such as the layouts of one dtype, are fitted together and lend each other
-their shapes. Each gets a matrix of losses, shapes by kernels, and they share a measure of distance.
-"""
-
-import itertools
 import math
 import statistics
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
-from tuner.compiler.estimates import MOST_LOSS, Estimator, Row, Space
 from tuner.compiler.grouping import grouped
-from tuner.operators import Key
-from tuner.tables.keys import Fields, fields_of, kind_of, sizes_of
-from tuner.tables.model import LOSS_UNIT, Floats, Kernel, Model, Quality, Shape
+from tuner.compiler.regression import Samples, regress
+from tuner.operators import Config
+from tuner.operators.geometry import Geometry, split
+from tuner.tables.keys import fields_of, kind_of, sizes_of
+from tuner.tables.model import Contender, Division, Floats, Forecast, Kind, Model, Quality, size_features
+from tuner.tables.table import Entry
 
-_TREES, _TREES_PER_FOLD, _FOLDS = 24, 8, 4
-_BEST_OF_EACH_SHAPE, _MOST_KERNELS, _LEAST_KERNELS = 6, 320, 4
-_MOST_SHAPES = 160
-_DOUBT = 0.08  # added to an estimated loss: what was never timed is seldom as good as it looks
-_GAP = 1.5  # in doublings: a shape is lent where the kind has none this near
-_FEW_SHAPES = 6  # fewer tell nothing of distance or quality, and the nearest one decides
-_WIDTHS = (1, 2, 3, 5, 8)  # of a neighbourhood, in squared doublings
-_MEAN_PRICE, _WORST_PRICE = 0.005, 0.03  # what keeping fewer kernels may cost
-
-
-@dataclass
-class _Matrix:
-    """One kind's losses. Its own shapes come first, then those that it was lent."""
-
-    rows: Sequence[Row]
-    keys: Sequence[Key]
-    points: Floats
-    losses: Floats
-    measured: NDArray[np.bool_]
+_FEWEST_SHAPES, _FOLDS = 16, 4
+_MOST_TIMINGS, _MOST_TIMINGS_EACH = 30_000, 300
+_MOST_CONTENDERS = 128
+_PRICE = 0.003  # what offering fewer kernels may cost on the tuned shapes
+_MOST_LOSS = 0.3  # counted for a kernel where it was not timed
+_USEFUL_LOSS = (
+    0.5  # a kernel is offered for a layout, and in a number of parts, only if it once came this close
+)
 
 
-class _Fit:
-    """The matrices and axes of kinds that differ only in flags."""
+class Row(NamedTuple):
+    """What was timed on one problem."""
 
-    def __init__(self, space: Space, rows: Sequence[Row], checked: Collection[Kernel], trees: int) -> None:
-        self.space, self.checked, self.estimator = space, checked, Estimator(space, rows, trees)
-        offers = ([kernel for kernel in row.losses if kernel in checked] for row in rows)
-        ranks = itertools.zip_longest(*(offer[:_BEST_OF_EACH_SHAPE] for offer in offers))
-        self.kernels: list[Kernel] = [*dict.fromkeys(k for rank in ranks for k in rank if k)][:_MOST_KERNELS]
-        self.matrices = {name: self._matrix(own, rows) for name, own in grouped(rows, _kind_name).items()}
-        self.axes = _axes(space, list(self.matrices.values()))
+    entry: Entry
+    times: Mapping[Config, float]  # quickest first
+    default: Config | None
 
-    def _matrix(self, own: Sequence[Row], rows: Sequence[Row]) -> _Matrix:
-        kind = kind_of(own[0].entry.key)
-        keys = [row.entry.key for row in own]
-        if len(own) >= _FEW_SHAPES:
-            keys += [{**row.entry.key, **kind} for row in rows if _kind_name(row) != _kind_name(own[0])]
-        points = self.space.points(keys)
-        places = _spread(points[:, : len(self.space.sizes)], len(own))
-        keys, own = [keys[place] for place in places], [own[place] for place in places if place < len(own)]
-        losses = np.full((len(keys), len(self.kernels)), np.nan)
-        losses[: len(own)] = [[row.losses.get(kernel, np.nan) for kernel in self.kernels] for row in own]
-        measured = ~np.isnan(losses)
-        if not measured.all():
-            guesses = np.minimum(self.estimator.losses(keys, self.kernels) + _DOUBT, MOST_LOSS)
-            losses = np.where(measured, losses, guesses)
-        measured[: len(own)] &= ~np.array(
-            [[kernel in row.estimated for kernel in self.kernels] for row in own]
+    def loss(self, config: Config) -> float:
+        return max(0.0, math.log(self.times[config] / self.entry.time_us))
+
+
+def fit_model(
+    rows: Sequence[Row], geometry: Geometry, checked: Mapping[Config, str], units: int
+) -> Model | None:
+    """`rows` are kin. The model offers only `checked` kernels, which come with their versions."""
+    fitter = _Fitter(rows, geometry, checked, units)
+    shapes = sorted({tuple(fitter.sizes_of(row)) for row in rows})
+    if len(shapes) < _FEWEST_SHAPES:
+        return None
+    outcomes: list[tuple[float, bool]] = []
+    with threadpool_limits(1):  # threads would add up in any order
+        for fold in range(_FOLDS):
+            hidden = set(shapes[fold::_FOLDS])
+            parts = grouped(rows, lambda row: tuple(fitter.sizes_of(row)) in hidden)  # noqa: B023
+            outcomes += fitter.judge(fitter.fit(parts[False], Quality(0, 0, 0, 0)), parts[True])
+        losses, timed = np.array(outcomes).T
+        default = statistics.fmean([row.loss(row.default) for row in rows if row.default] or [math.inf])
+        figures = (
+            math.exp(-losses.mean()),
+            np.percentile(np.exp(-losses), 5),
+            timed.mean(),
+            math.exp(-default),
         )
-        return _Matrix(own, keys, points[places], losses, measured)
+        model = fitter.fit(rows, Quality(*(round(float(figure), 3) for figure in figures)))
+    return model if model.kinds else None
 
 
-def fit_models(rows: Sequence[Row], wanted: Sequence[Key], checked: Collection[Kernel]) -> Iterator[Model]:
-    """`rows` are of one operator. Gives a model for each wanted key's kind, of `checked` kernels."""
-    all_kin = grouped(rows, lambda row: _kin_name(row.entry.key))
-    for kin_name, keys in grouped(wanted, _kin_name).items():
-        kin = all_kin[kin_name]
-        fit = _Fit(Space(list(sizes_of(keys[0]))), kin, checked, _TREES)
-        qualities, kinds = _cross_validate(fit), grouped(kin, _kind_name)
-        for name in (fields_of(kind_of(key)) for key in keys):
-            yield _model(fit, fit.matrices[name], kinds[name], qualities.get(name))
+class _Fitter:
+    """A kernel here is a configuration with its loop in one part."""
 
+    def __init__(
+        self, rows: Sequence[Row], geometry: Geometry, checked: Mapping[Config, str], units: int
+    ) -> None:
+        self._loop, self._layout, self._units = geometry.loop, geometry.layout, units
+        self._sizes = sorted(sizes_of(rows[0].entry.key), key=lambda name: name == (self._loop or [None])[0])
+        self._versions = {split(config, self._loop)[0]: version for config, version in checked.items()}
+        self._contenders: list[Contender] = []
+        self._cuts: dict[Config, tuple[int, int]] = {}  # a place among those, and a number of parts
+        places: dict[Config, int] = {}
+        for row in rows:
+            for config in (config for config in row.times if config not in self._cuts):
+                kernel, parts = split(config, self._loop)
+                if kernel not in places:
+                    places[kernel], (tile, resident) = len(places), geometry.cut(row.entry.key, kernel)
+                    extents = [tile.get(name, 1) for name in self._sizes]
+                    self._contenders.append(Contender(kernel, "", extents, resident, [], []))
+                self._cuts[config] = places[kernel], parts
+        self._traits = _columns([_traits(contender) for contender in self._contenders])
 
-def _kind_name(row: Row) -> Fields:
-    return fields_of(kind_of(row.entry.key))
+    def sizes_of(self, row: Row) -> list[int]:
+        return [max(1, sizes_of(row.entry.key)[name]) for name in self._sizes]
 
-
-def _kin_name(key: Key) -> Fields:
-    """The key with its sizes and flags blanked."""
-    return fields_of({name: type(v).__name__ if isinstance(v, int) else v for name, v in key.items()})
-
-
-def _model(fit: _Fit, matrix: _Matrix, rows: Sequence[Row], quality: Quality | None) -> Model:
-    kept = _few_kernels(matrix, fit.axes)
-    shapes = [
-        Shape(
-            [sizes_of(key)[name] for name in fit.space.sizes],
-            np.rint(LOSS_UNIT * losses[kept]).astype(int).tolist(),
-            "".join(map(str, measured[kept].astype(int))),
+    def fit(self, rows: Sequence[Row], quality: Quality) -> Model:
+        kinds = list({fields_of(kind): kind for kind in (kind_of(row.entry.key) for row in rows)}.values())
+        marks = _columns([dict.fromkeys(kind.items(), 1.0) for kind in kinds])
+        most = min(_MOST_TIMINGS_EACH, max(8, _MOST_TIMINGS // len(rows)))
+        chosen = self._few_kernels(rows)
+        numbers = np.full(len(self._contenders), -1)
+        numbers[chosen] = range(len(chosen))
+        each = (
+            self._samples(place, row, marks[kinds.index(kind_of(row.entry.key))], most)
+            for place, row in enumerate(rows)
         )
-        for key, losses, measured in zip(matrix.keys, matrix.losses, matrix.measured, strict=True)
-    ]
-    oldest = min((row.entry for row in rows), key=lambda entry: entry.date)
-    gains = [row.entry.default_us / row.entry.time_us for row in rows if row.entry.default_us]
-    return Model(
-        oldest.operator,
-        kind_of(oldest.key),
-        fit.space.sizes,
-        fit.axes.round(3).tolist(),
-        [fit.kernels[place] for place in kept],
-        shapes,
-        oldest.build,
-        round(statistics.geometric_mean(gains or [1]), 3),
-        quality,
-    )
+        samples = Samples(*map(np.concatenate, zip(*each, strict=True)))
+        weights, own = regress(samples._replace(kernels=numbers[samples.kernels]), len(chosen))
+        of_traits, of_marks, weights = np.split(weights, np.cumsum([self._traits.shape[1], marks.shape[1]]))
+        own += self._traits[chosen] @ of_traits
 
+        contenders, uses = [], grouped(self._uses(rows), lambda use: use[0])
+        for place, its_own in zip(chosen, own, strict=True):
+            contender, parts = self._contenders[place], sorted({1, *(parts for _, parts, _ in uses[place])})
+            version = self._versions[contender.config]
+            contenders.append(contender._replace(version=version, parts=parts, weights=_rounded(its_own)))
+        suited = [{layout for _, _, layout in uses[place]} for place in chosen]
+        offers = ["".join("01"[self._layout(kind) in layouts] for layouts in suited) for kind in kinds]
+        oldest = min((row.entry for row in rows), key=lambda entry: entry.date)
+        return Model(
+            oldest.operator,
+            self._sizes,
+            self._loop,
+            [_rounded(row) for row in weights],
+            contenders,
+            [
+                Kind(kind, _rounded(mark @ of_marks), offered)
+                for kind, mark, offered in zip(kinds, marks, offers, strict=True)
+                if "1" in offered
+            ],
+            sorted(map(list, {tuple(self.sizes_of(row)) for row in rows})),
+            oldest.build,
+            quality,
+        )
 
-def _spread(points: Floats, own: int) -> list[int]:
-    """The first `own` points, then others that fill gaps. Where that is too many, those farthest apart."""
-    taken: list[int] = []
-    distances = np.full(len(points), np.inf)
-    while len(taken) < _MOST_SHAPES:
-        place = int((distances[:own] if len(taken) < own else distances).argmax())
-        if len(taken) >= own and distances[place] < _GAP:
-            break
-        distances = np.minimum(distances, np.linalg.norm(points - points[place], axis=1))
-        distances[place] = -1
-        taken.append(place)
-    return sorted(taken)
-
-
-def _expected(matrix: _Matrix, axes: Floats, points: Floats, *, without_own: bool = False) -> Floats:
-    """Each kernel's loss at these points, weighted as Model.rank does."""
-    distances = (((points[:, None] - matrix.points) @ axes.T) ** 2).sum(axis=2)
-    if without_own:
-        np.fill_diagonal(distances, np.inf)
-    weights = np.exp(distances.min(axis=1, keepdims=True) - distances)
-    return np.asarray(weights @ matrix.losses / weights.sum(axis=1, keepdims=True))
-
-
-def _axes(space: Space, matrices: Sequence[_Matrix]) -> Floats:
-    """Stretches the directions along which losses change, and picks the width that loses least."""
-    count = len(space.sizes)
-    plain = np.eye(count, 2 * count)
-    matrices = [matrix for matrix in matrices if len(matrix.rows) >= _FEW_SHAPES]
-    if not matrices or not count:
-        return plain
-    from scipy.optimize import nnls
-
-    steps, changes = [], []
-    for matrix in matrices:
-        one, other = np.triu_indices(len(matrix.rows), 1)
-        telling = np.minimum(matrix.losses, 0.7)  # how bad the bad kernels are does not matter
-        steps.append(matrix.points[one] - matrix.points[other])
-        changes.append(((telling[one] - telling[other]) ** 2).mean(axis=1))
-    step = np.vstack(steps)
-    squares, apart = (step @ space.directions.T) ** 2, (step[:, :count] ** 2).sum(axis=1)
-    nearness = 1 / (1 + apart / 4)
-    terms = np.column_stack([squares, np.ones(len(step))])
-    stretch = nnls(terms * nearness[:, None], np.concatenate(changes) * nearness, maxiter=10_000)[0][:-1]
-    stretch *= apart.mean() / max((squares @ stretch).mean(), 1e-9)
-    # A part of the plain distance stays, so that no direction is wholly ignored.
-    axes = np.vstack([(space.directions * np.sqrt(stretch)[:, None])[stretch > 1e-4], plain / 2])
-
-    def lost(width: float) -> float:
-        total = 0.0
-        for matrix in matrices:
-            own = len(matrix.rows)
-            picks = _expected(matrix, axes / math.sqrt(width), matrix.points[:own], without_own=True).argmin(
-                1
+    def judge(self, model: Model, rows: Sequence[Row]) -> Iterator[tuple[float, bool]]:
+        """The loss of the best-ranked pick that was timed, or else the default's, and if it ranked first."""
+        forecasts = {fields_of(kind.fields): Forecast(model, kind, self._units) for kind in model.kinds}
+        for row in rows:
+            forecast = forecasts.get(fields_of(kind_of(row.entry.key)))
+            picks = (
+                [forecast.kernel(i).config for i in forecast.ranking(self.sizes_of(row))] if forecast else []
             )
-            total += matrix.losses[range(own), picks].sum()
-        return total
+            timed = next((c for c in (*picks, row.default) if c in row.times), None)
+            yield row.loss(timed) if timed else _MOST_LOSS, picks[:1] == [timed]
 
-    return axes / math.sqrt(min(_WIDTHS, key=lost))
+    def _samples(self, number: int, row: Row, marks: Floats, most: int) -> Samples:
+        """Of too many timings, half are the quickest and half are spread evenly over the rest."""
+        configs, sizes = list(row.times), self.sizes_of(row)
+        if len(configs) > most:
+            spread = np.linspace(most // 2, len(configs) - 1, most // 2, dtype=int)
+            configs = configs[: most // 2] + [configs[place] for place in spread]
+        cuts = [self._cuts[config] for config in configs]
+        kernels = np.array([place for place, _ in cuts])
+        division = Division([(self._contenders[i], n) for i, n in cuts], self._loop, self._units)
+        features = [
+            self._traits[kernels],
+            np.tile(marks, (len(cuts), 1)),
+            division.counts(sizes).T,
+            division.fixed.T,
+            np.tile(size_features(sizes), (len(cuts), 1)),
+        ]
+        log_times = np.log([row.times[config] for config in configs])
+        problems = np.full(len(cuts), number)
+        return Samples(
+            np.hstack(features, dtype=np.float32), problems, kernels, log_times, log_times - log_times[0]
+        )
 
+    def _uses(self, rows: Sequence[Row]) -> Iterator[tuple[int, int, object]]:
+        """Each kernel's place, with a number of parts and the layout of a problem on which that did well."""
+        for row in rows:
+            layout = self._layout(row.entry.key)
+            yield from ((*self._cuts[c], layout) for c in row.times if row.loss(c) < _USEFUL_LOSS)
 
-def _few_kernels(matrix: _Matrix, axes: Floats) -> list[int]:
-    """Each kernel is a build in deployment. Takes them by usefulness until more would gain little."""
-    rng = np.random.default_rng(0)
-    between = (matrix.points + matrix.points[rng.permutation(len(matrix.points))]) / 2
-    expected = _expected(matrix, axes, np.vstack([matrix.points, between]))
-    expected -= expected.min(axis=1, keepdims=True)
-    kept: list[int] = []
-    price = np.full(len(expected), np.inf)
-    while price.mean() > _MEAN_PRICE or price.max() > _WORST_PRICE:
-        kept.append(int(np.minimum(expected, price[:, None]).sum(axis=0).argmin()))
-        price = np.minimum(price, expected[:, kept[-1]])
-    # Some are needed in reserve, for where the first choices are not valid.
-    reserve = [place for place in expected.sum(axis=0).argsort(kind="stable").tolist() if place not in kept]
-    usable = [place for place in reserve if matrix.losses[:, place].min() < MOST_LOSS]
-    return kept + usable[: max(0, _LEAST_KERNELS - len(kept))]
-
-
-def _cross_validate(whole: _Fit) -> dict[Fields, Quality]:
-    """Fits all anew without a part of the shapes, and looks up what the picks for those would lose."""
-    judged = {name: matrix for name, matrix in whole.matrices.items() if len(matrix.rows) >= _FEW_SHAPES}
-    outcomes: dict[Fields, list[tuple[float, bool]]] = {name: [] for name in judged}
-    for fold in range(_FOLDS if judged else 0):
-        left_out = {name: matrix.rows[fold::_FOLDS] for name, matrix in judged.items()}
-        hidden = {id(row) for rows in left_out.values() for row in rows}
-        known = [row for matrix in whole.matrices.values() for row in matrix.rows if id(row) not in hidden]
-        if not any(kernel in whole.checked for row in known for kernel in row.losses):
-            return {}
-        fit = _Fit(whole.space, known, whole.checked, _TREES_PER_FOLD)
-        for name, rows in left_out.items():
-            matrix, keys = fit.matrices[name], [row.entry.key for row in rows]
-            kept = _few_kernels(matrix, fit.axes)
-            places = _expected(matrix, fit.axes, whole.space.points(keys))[:, kept].argmin(axis=1)
-            picks = [fit.kernels[kept[place]] for place in places]
-            known_losses = np.array(
-                [row.losses.get(pick, np.nan) for row, pick in zip(rows, picks, strict=True)]
-            )
-            if np.isnan(known_losses).any():
-                guesses = whole.estimator.losses(keys, picks).diagonal()
-                known_losses = np.where(np.isnan(known_losses), guesses, known_losses)
-            timed = [p in row.losses and p not in row.estimated for row, p in zip(rows, picks, strict=True)]
-            outcomes[name] += zip(known_losses, timed, strict=True)
-    return {name: _quality(*np.array(found).T) for name, found in outcomes.items()}
+    def _few_kernels(self, rows: Sequence[Row]) -> list[int]:
+        """Each kernel is a build in deployment. Takes them by usefulness until more would gain little."""
+        losses = np.full((len(self._contenders), len(rows)), _MOST_LOSS)
+        for number, row in enumerate(rows):
+            for config in row.times:
+                place, _ = self._cuts[config]
+                if self._contenders[place].config in self._versions:
+                    losses[place, number] = min(losses[place, number], row.loss(config))
+        losses -= (least := losses.min(axis=0))
+        chosen: list[int] = []
+        price = _MOST_LOSS - least
+        while price.mean() > _PRICE and len(chosen) < _MOST_CONTENDERS:
+            chosen.append(int(np.minimum(losses, price).sum(axis=1).argmin()))
+            price = np.minimum(price, losses[chosen[-1]])
+        return chosen
 
 
-def _quality(losses: Floats, timed: Floats) -> Quality:
-    figures = math.exp(-losses.mean()), np.percentile(np.exp(-losses), 5), timed.mean()
-    return Quality(*(round(float(figure), 3) for figure in figures))
+def _traits(contender: Contender) -> dict[object, float]:
+    """What lets a kernel that was seldom timed learn from like ones."""
+    family = contender.config.family
+    traits: dict[object, float] = {family: 1.0}
+    traits |= dict(enumerate(map(math.log, [*contender.tile, contender.resident])))
+    for name, value in contender.config.parameters.items():
+        traits |= (
+            {(family, name, value): 1.0} if isinstance(value, str) else {(family, name): math.asinh(value)}
+        )
+    return traits
+
+
+def _columns(rows: Sequence[Mapping[object, float]]) -> Floats:
+    """A column for each name, which is zero where a row lacks it."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return np.array([[row.get(name, 0.0) for name in names] for row in rows], np.float32)
+
+
+def _rounded(weights: Floats) -> list[float]:
+    return [round(weight, 3) for weight in weights.tolist()]

@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -11,6 +12,7 @@ from tuner.compiler.compiling import compile_table
 from tuner.compiler.grouping import grouped
 from tuner.device import Identity
 from tuner.device.files import StrPath, names_folder
+from tuner.operators import Operator
 from tuner.runtime.functions import reload_tables
 from tuner.store import Record, Trial, read_records
 from tuner.tables import Table, TableError, read_table, user_table_path
@@ -22,6 +24,7 @@ def update_table(
     table: StrPath | None = None,
     device: Identity | None = None,
     since_run: int = 0,
+    operators: Collection[Operator[Any]] = (),
 ) -> list[Path]:
     """Compiles results files, merging into what each table holds. Gives the tables' paths.
 
@@ -29,7 +32,8 @@ def update_table(
     With `device`, the trials of other devices are left out. Of runs before `since_run`, only faults count.
     """
     records = read_records(results, since_run)
-    return merge_records([r for r in records if device is None or r.trial.device.key == device.key], table)
+    records = [record for record in records if device is None or record.trial.device.key == device.key]
+    return merge_records(records, table, operators)
 
 
 def merge_trials(trials: Iterable[Trial], table: StrPath | None = None) -> list[Path]:
@@ -65,24 +69,28 @@ def check_table(table: StrPath | None, device: Identity) -> Table | None:
     return present
 
 
-def merge_records(records: Sequence[Record], table: StrPath | None) -> list[Path]:
+def merge_records(
+    records: Sequence[Record], table: StrPath | None, operators: Collection[Operator[Any]] = ()
+) -> list[Path]:
     """Like update_table, for results that have been read already."""
     by_device = grouped(records, lambda record: record.trial.device.key)
     devices = [found[-1].trial.device for found in by_device.values()]
     check_room(table, devices)
-    written = [_update_one(by_device[device.key], table, device) for device in devices]
+    written = [_update_one(by_device[device.key], table, device, operators) for device in devices]
     reload_tables()
     return [path for path in written if path]
 
 
-def _update_one(records: Sequence[Record], table: StrPath | None, device: Identity) -> Path | None:
+def _update_one(
+    records: Sequence[Record], table: StrPath | None, device: Identity, operators: Collection[Operator[Any]]
+) -> Path | None:
     path = table_path(table, device)
     try:
         real = path.resolve()
         real.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(real.with_name(f".{real.name}.lock")):
             present = check_table(table, device)
-            compiled = compile_table(records, present)
+            compiled = compile_table(records, present, operators)
             if not (present or compiled.entries or compiled.faults):
                 return None
             write_table(compiled, path)

@@ -17,6 +17,7 @@ from tuner.operators.checks import Check, Expected, random_array, sample_positio
 from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config, Family, is_among
 from tuner.operators.faults import guard_methods
+from tuner.operators.geometry import Geometry
 from tuner.operators.plans import Plan
 from tuner.operators.problems import P, is_size, key_of, parse_problem
 from tuner.operators.tensors import Tensor
@@ -43,6 +44,7 @@ class Operator(ABC, Generic[P]):
     name: str
     problem_type: type[P]
     families: Sequence[Family]
+    geometry = Geometry()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tuner.compiler import summaries
 from tuner.operators import Operator
 from tuner.runtime.recording import spelled
 from tuner.store import Demand
@@ -76,15 +77,15 @@ def group_rows(problems: pd.DataFrame) -> Sequence[Mapping[str, Any]]:
 
 def quality_rows(table: Table, operators: Operators) -> Sequence[Mapping[str, Any]]:
     rows: list[dict[str, Any]] = []
-    for model in table.models:
-        if model.quality:
-            spelling = spelled(model.kind)
+    for each in summaries(table):
+        if each.quality:
+            spelling = spelled(each.kind)
             with suppress(KeyError, ValueError):
-                operator = operators[model.operator]
-                task = Task(operator, operator.problem(**model.key(model.shapes[0])))
-                spelling = spelled({name: value for name, value in task.fields.items() if name in model.kind})
+                operator = operators[each.operator]
+                task = Task(operator, operator.problem(**each.example))
+                spelling = spelled({name: value for name, value in task.fields.items() if name in each.kind})
             rows.append(
-                {"kind": f"{model.operator} {spelling}", "problems": model.tuned, **model.quality._asdict()}
+                {"kind": f"{each.operator} {spelling}", "problems": each.tuned, **each.quality._asdict()}
             )
     return sorted(rows, key=lambda row: -row["problems"])
 

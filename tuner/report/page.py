@@ -43,7 +43,10 @@ def render(
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
     devices = []
     for found in grouped(records, lambda record: record.trial.device.key).values():
-        table, runs = compile_table(found), dict.fromkeys(record.run for record in found)
+        table, runs = (
+            compile_table(found, None, known.values()),
+            dict.fromkeys(record.run for record in found),
+        )
         demands = {name_of(d): d for d in only or (d for run in runs for d in workloads.get(run, ()))}
         if only:
             found = [record for record in found if name_of(record.trial) in demands]

@@ -138,7 +138,8 @@ class Campaign:
         spent.add({"idle": max(0.0, len(self._stations) * self._clock.elapsed - busy)})
         spare_s = _LEEWAY_FOR_COMPILING * _leeway(self._clock.elapsed)
         since_run = min(run, self._store.first_run_within(int(spare_s * _COMPILED_PER_S)))
-        tables = update_table([self._store.path], self._settings.table, identity, since_run)
+        operators = [contest.operator for contest in self.crew.contests]
+        tables = update_table([self._store.path], self._settings.table, identity, since_run, operators)
         results = [contest.result() for contest in self.crew.contests]
         statuses = dict(self.crew.statuses)
         return DeviceReport(identity, results, statuses, self._builds, spent.take(), next(iter(tables), None))

@@ -88,7 +88,7 @@ def _doublings(key: Key) -> list[float]:
 
 def _lines_through(build: Config) -> Iterator[object]:
     """Two builds share one of these if they differ in one parameter."""
-    values = tuple(vars(build).values())
+    values = tuple(sorted(vars(build).items()))
     return ((build.family, values[:place], values[place + 1 :]) for place in range(len(values)))
 
 

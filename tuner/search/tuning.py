@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.compiler import table_path
+from tuner.compiler import check_room
 from tuner.compiler.grouping import grouped
 from tuner.device import select_device
+from tuner.operators import key_of
 from tuner.search.campaign import Campaign, Clock, Settings
 from tuner.search.cluster import cluster_stations
 from tuner.search.jobs import Station, pickled_subjects
@@ -18,7 +19,7 @@ from tuner.search.reports import Progress, Report
 from tuner.search.station import LocalStation
 from tuner.search.strategy import Search
 from tuner.search.worker import Journal
-from tuner.store import ResultsError, Store, default_results_path
+from tuner.store import Demand, ResultsError, Store, default_results_path
 from tuner.tables import TableError
 from tuner.workloads import Task
 
@@ -56,7 +57,8 @@ def tune(
     subjects, patience = pickled_subjects(tasks), min(max(budget / 10, 3.0), 30.0)
     campaigns: list[Campaign] = []
     with Store(results or default_results_path()) as store:
-        journal = Journal(store.path, store.start_run())
+        workload = (Demand(t.operator.name, key_of(t.problem), t.count, t.name) for t in tasks)
+        journal = Journal(store.path, store.start_run(workload))
         try:
             with ExitStack() as stack:
                 stations: Sequence[Station]
@@ -106,10 +108,7 @@ def _merged(tasks: Sequence[Task]) -> list[Task]:
 
 def _by_kind(stations: Sequence[Station], table: Path | None) -> list[list[Station]]:
     kinds = list(grouped(stations, lambda station: station.device.identity.key).values())
-    devices = [identical[0].device.identity for identical in kinds]
-    if len({table_path(table, device) for device in devices}) < len(devices):
-        names = " and ".join(map(str, devices))
-        raise TableError(f"table {table} can hold one device, but the workers have {names}: name a folder")
+    check_room(table, [identical[0].device.identity for identical in kinds])
     return kinds
 
 

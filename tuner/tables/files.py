@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 from tuner.device import Identity
 from tuner.device.files import write_atomically
 from tuner.operators import Config
+from tuner.operators.geometry import Loop
 from tuner.tables.keys import key_from_json
-from tuner.tables.model import LOSS_UNIT, Kernel, Model, Quality, Shape
+from tuner.tables.model import Contender, Kernel, Kind, Model, Quality
 from tuner.tables.table import Entry, Fault, Table, are_siblings
 
 T = TypeVar("T")
@@ -22,7 +23,8 @@ FORMAT = "tuner-table"
 VERSION = 1
 MOST_BYTES = 32 << 20
 
-_MOST_SIZES = 64
+_MOST_SIZES = _MOST_TERMS = 64
+_MOST_CUTS = 1 << 14
 
 
 class TableError(ValueError):
@@ -74,7 +76,7 @@ def _lines(items: Iterable[str]) -> str:
     return "[" + ",".join(f"\n{item}" for item in items) + "\n]"
 
 
-def _kernel_fields(item: Kernel | Entry | Fault) -> dict[str, object]:
+def _kernel_fields(item: Kernel | Contender | Entry | Fault) -> dict[str, object]:
     return {"family": item.config.family, "parameters": item.config.parameters, "version": item.version}
 
 
@@ -83,18 +85,33 @@ def _fault_fields(fault: Fault) -> dict[str, object]:
 
 
 def _entry_line(entry: Entry) -> str:
-    timing = {name: getattr(entry, name) for name in ("time_us", "default_us", "confirmed", "build", "date")}
+    timing = {
+        name: getattr(entry, name)
+        for name in ("time_us", "default_us", "confirmed", "checked", "build", "date")
+    }
     spare = {"spare": _kernel_fields(entry.spare)} if entry.spare else {}
     problem = {"operator": entry.operator, "problem": entry.key}
     return json.dumps({**problem, **_kernel_fields(entry), **timing, **spare})
 
 
 def _model_lines(model: Model) -> str:
-    head = {name: getattr(model, name) for name in ("operator", "kind", "sizes", "build", "gain")}
-    head |= {"quality": model.quality and model.quality._asdict(), "axes": model.axes}
-    kernels = _lines(f" {json.dumps(_kernel_fields(kernel))}" for kernel in model.kernels)
-    shapes = _lines(f" {json.dumps(shape._asdict(), separators=(',', ':'))}" for shape in model.shapes)
-    return f'{json.dumps(head)[:-1]}, "kernels": {kernels}, "shapes": {shapes}}}'
+    def lines(items: Iterable[object]) -> str:
+        return _lines(f" {json.dumps(item, separators=(',', ':'))}" for item in items)
+
+    head = {name: getattr(model, name) for name in ("operator", "sizes", "build")}
+    head |= {"loop": model.loop and model.loop._asdict(), "quality": model.quality._asdict()}
+    kernels = (
+        _kernel_fields(each)
+        | {name: getattr(each, name) for name in ("tile", "resident", "parts", "weights")}
+        for each in model.contenders
+    )
+    lists = {
+        "weights": lines(model.weights),
+        "kernels": lines(kernels),
+        "kinds": lines(kind._asdict() for kind in model.kinds),
+        "shapes": json.dumps(model.shapes, separators=(",", ":")),
+    }
+    return json.dumps(head)[:-1] + "".join(f', "{name}": {text}' for name, text in lists.items()) + "}"
 
 
 def _read_text(path: Traversable) -> str:
@@ -146,6 +163,7 @@ def _entry(item: dict[str, Any]) -> Entry:
         _field(item, "build", str),
         _field(item, "date", str),
         _kernel(_field(item, "spare", dict)) if "spare" in item else None,
+        _field(item, "checked", bool),
     )
 
 
@@ -157,30 +175,63 @@ def _kernel(item: dict[str, Any]) -> Kernel:
 
 
 def _model(item: dict[str, Any]) -> Model:
-    sizes, axes = _items(item, "sizes", str), _items(item, "axes", list)
-    kernels = [_kernel(kernel) for kernel in _items(item, "kernels", dict)]
-    shapes = [
-        Shape(_items(shape, "sizes", int), _items(shape, "losses", int), _field(shape, "measured", str))
-        for shape in _items(item, "shapes", dict)
+    sizes, rows = _items(item, "sizes", str), _items(item, "weights", list)
+    if not 0 < len(set(sizes)) == len(sizes) <= _MOST_SIZES or len(rows) != 3 * len(sizes) + 4:
+        raise ValueError(f"a model needs 1 to {_MOST_SIZES} sizes, and 3 rows of weights for each and 4 more")
+    if not 0 < (terms := len(rows[0])) <= _MOST_TERMS:
+        raise ValueError(f"a model must have 1 to {_MOST_TERMS} terms")
+    loop = None
+    if item["loop"] is not None:
+        loop = Loop(*(_field(_field(item, "loop", dict), name, str) for name in Loop._fields))
+        if loop.size != sizes[-1]:
+            raise ValueError(f"a model's loop must be along its last size, not {loop.size!r:.40}")
+    contenders = [
+        Contender(
+            *_kernel(each),
+            _counts(each["tile"], len(sizes)),
+            _counts([each["resident"]])[0],
+            _counts(each["parts"]),
+            _weights(each["weights"], terms),
+        )
+        for each in _items(item, "kernels", dict)
     ]
-    if not kernels or not shapes or len(sizes) > _MOST_SIZES or len(axes) > 4 * _MOST_SIZES:
-        raise ValueError(f"a model needs kernels, shapes and at most {_MOST_SIZES} sizes")
-    for shape in shapes:
-        if tuple(map(len, shape)) != (len(sizes), len(kernels), len(kernels)):
-            raise ValueError("a model's shape must have each of its sizes, and a loss for each kernel")
-        if any(abs(size) >> 64 for size in shape.sizes):
-            raise ValueError("a model's sizes must fit in 64 bits")
-        if min(shape.losses) < 0 or max(shape.losses) > 100 * LOSS_UNIT:
-            raise ValueError(f"a model's losses must be from 0 to {100 * LOSS_UNIT}")
-    for axis in axes:
-        if len(axis) != 2 * len(sizes) or not all(type(w) in (int, float) and abs(w) < 1e6 for w in axis):
-            raise ValueError(f"a model's axis must be {2 * len(sizes)} numbers, not {axis!r:.80}")
-    quality = None
-    if item["quality"] is not None:
-        quality = Quality(*(_positive(_field(item, "quality", dict), name, 0.0) for name in Quality._fields))
-    operator, kind = _field(item, "operator", str), key_from_json(item["kind"])
-    build, gain = _field(item, "build", str), _positive(item, "gain")
-    return Model(operator, kind, sizes, axes, kernels, shapes, build, gain, quality)
+    kinds = [
+        Kind(key_from_json(each["fields"]), _weights(each["weights"], terms), _field(each, "offered", str))
+        for each in _items(item, "kinds", dict)
+    ]
+    shapes = [_counts(shape, len(sizes)) for shape in _items(item, "shapes", list)]
+    if (
+        not kinds
+        or not shapes
+        or any(len(k.offered) != len(contenders) or "1" not in k.offered for k in kinds)
+    ):
+        raise ValueError("a model needs shapes, and kinds that each mark all of its kernels and offer some")
+    if sum(len(contender.parts) for contender in contenders) > _MOST_CUTS:
+        raise ValueError(f"a model may offer at most {_MOST_CUTS:,} configurations")
+    quality = Quality(*(_positive(_field(item, "quality", dict), name, 0.0) for name in Quality._fields))
+    weights = [_weights(row, terms) for row in rows]
+    operator, build = _field(item, "operator", str), _field(item, "build", str)
+    return Model(operator, sizes, loop, weights, contenders, kinds, shapes, build, quality)
+
+
+def _counts(values: Any, length: int | None = None) -> Sequence[int]:
+    if not _is_list(values, {int}, length) or min(values) < 1 or max(values) >> 64:
+        raise ValueError(f"a model has {values!r:.60} in place of {length or 'some'} positive whole numbers")
+    return values  # type: ignore[no-any-return]
+
+
+def _weights(values: Any, terms: int) -> Sequence[float]:
+    if not _is_list(values, {int, float}, terms) or not all(-1e6 < weight < 1e6 for weight in values):
+        raise ValueError(f"a model has {values!r:.60} in place of {terms} weights")
+    return values  # type: ignore[no-any-return]
+
+
+def _is_list(values: Any, kinds: set[type], length: int | None) -> bool:
+    return (
+        type(values) is list
+        and 0 < len(values) == (length or len(values))
+        and set(map(type, values)) <= kinds
+    )
 
 
 def _field(item: dict[str, Any], name: str, kind: type[T]) -> T:

@@ -1,26 +1,27 @@
 """What a device's tables say of one operator, worked out once so that each lookup has little left to do."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from itertools import chain, repeat
+from functools import cache, cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 
+from tuner.device import Device
 from tuner.operators import Config, Key, Operator
 from tuner.operators.problems import key_fields
 from tuner.tables.keys import kind_of, sizes_of
-from tuner.tables.model import Kernel, Model
+from tuner.tables.model import Forecast, Kernel, Kind, Model, Neighbours
 from tuner.tables.shelf import Shelf, Source
+from tuner.tables.table import Entry
 
 Values = tuple[Any, ...]  # of a key's fields, in the problem's own order
 
-_LEAST_BORROWED_GAIN = 1.1  # a configuration seldom keeps all of its lead on another kind of problem
-_BORROWING_HANDICAP = 3
+# How far from a tuned shape a model, and an entry, may serve: in doublings of the sizes.
+_MODEL_REACH, _ENTRY_REACH = 5, 3
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Choice:
     config: Config
     source: str  # "exact", "predicted", "default", or "given" for a caller's own config=
@@ -32,47 +33,35 @@ class Choice:
 
 class Guide:
     def __init__(self, operator: Operator[Any], shelf: Shelf) -> None:
-        self.operator, self._build = operator, shelf.device.build
+        self.operator, self.device = operator, shelf.device
         self.names = list(key_fields(cast(type, operator.problem_type)))
         self.values_of = _getter(self.names)
         self._versions = {family.name: family.version for family in operator.families}
-        sources = shelf.given + shelf.found
         self.banned = {
             fault.config
-            for source in sources
+            for source in shelf.given + shelf.found
             for fault in source.table.faults
             if fault.operator == operator.name and fault.version == self._versions.get(fault.config.family)
         }
-        self.sibling_entries = {
-            source.path: self.entries([source]) for source in sources if source.is_sibling
-        }
-        # The caller's own table answers first, but only for the kinds of problem that it knows.
-        first = [Tier(self, shelf.given, may_borrow=False)] if shelf.given else []
-        self.tiers = [*first, Tier(self, sources, may_borrow=True)]
+        self._tiers = [tier for tier in (shelf.given, shelf.found) if tier]
+        self._advisors: dict[Values, list[list[Advisor]]] = {}
 
-    def entries(self, sources: Iterable[Source]) -> dict[Values, list[Choice]]:
-        """For each tuned problem, the sources' entries and their spares."""
-        found: dict[Values, list[Choice]] = {}
-        for source in sources:
-            how = "predicted" if source.is_sibling else "exact"
-            for entry in source.table.entries:
-                if entry.operator != self.operator.name or entry.key.keys() != set(self.names):
-                    continue
-                choices = found.setdefault(tuple(map(entry.key.get, self.names)), [])
-                reason = f"tuned for this problem on {entry.date[:10]}: {entry.time_us:g} us"
-                choices.append(
-                    self.choice(source, Kernel(entry.config, entry.version), entry.build, how, reason)
-                )
-                if entry.spare:
-                    choices.append(self.choice(source, entry.spare, entry.build, how, "this problem's spare"))
+    def advisors(self, values: Values) -> list[list["Advisor"]]:
+        """For this kind of problem: those of the caller's own tables, then those of the others."""
+        kind = tuple([int if type(value) is int else value for value in values])
+        if (found := self._advisors.get(kind)) is None:
+            key = dict(zip(self.names, values, strict=True))
+            found = self._advisors[kind] = [
+                [Advisor(self, source, key) for source in tier] for tier in self._tiers
+            ]
         return found
 
     def choice(self, source: Source, kernel: Kernel, build: str, how: str, reason: str) -> Choice:
         if source.is_sibling:
-            doubt = f"a fallback from the sibling device {source.table.device}"
+            doubt, how = f"a fallback from the sibling device {source.table.device}", "predicted"
         elif kernel.version != self._versions.get(kernel.config.family):
             doubt = "unverified, since the kernel has changed"
-        elif build != self._build:
+        elif build != self.device.build:
             doubt = f"unverified, since the driver was then {build}"
         else:
             return Choice(kernel.config, how, source.path, reason)
@@ -80,61 +69,79 @@ class Guide:
 
 
 class Advisor:
-    """One table's model for a kind of problem. Its `handicap`, in doublings, adds to its distances."""
+    """What one table knows of one kind of problem."""
 
-    def __init__(self, guide: Guide, source: Source, place: int, model: Model, kind: Key) -> None:
-        self._guide, self._source, self.model = guide, source, model
-        self.is_borrowed = model.kind != kind
-        self.handicap = place + _BORROWING_HANDICAP * self.is_borrowed
-        self.size_places = [guide.names.index(name) for name in model.sizes]
-        self._unlike = {name: value for name, value in model.kind.items() if value != kind[name]}
-        self._entries = guide.sibling_entries.get(source.path, {})
+    def __init__(self, guide: Guide, source: Source, key: Key) -> None:
+        self._guide, self._source, self.is_sibling = guide, source, source.is_sibling
+        name, kind, table = guide.operator.name, kind_of(key), source.table
+        own = (e for e in table.entries if e.operator == name and e.key.keys() == key.keys())
+        self.entries = {tuple(map(e.key.get, guide.names)): e for e in own if kind_of(e.key) == kind}
+        self._sizes = list(sizes_of(key))
+        self._size_places = [guide.names.index(name) for name in self._sizes]
+        fitted = table.model_for(name, key)
+        self._predictor = _Predictor(guide, source, *fitted) if fitted and fitted[0].beats_defaults else None
+        self._lenders = [entry for entry in self.entries.values() if entry.checked]
+
+    def tuned(self, entry: Entry) -> Iterator[Choice]:
+        reason = f"tuned for this problem on {entry.date[:10]}: {entry.time_us:g} us"
+        yield self._guide.choice(self._source, entry.kernel, entry.build, "exact", reason)
+        if entry.spare:
+            yield self._guide.choice(self._source, entry.spare, entry.build, "exact", "this problem's spare")
+
+    def predicted(self, problem: Any, values: Values, device: Device) -> Iterable[Choice]:
+        """The model's ranking, or else the nearest entry, if either can be trusted this far."""
+        if self._predictor and (ranking := self._predictor.ranking(values)):
+            return ranking
+        if not self._lenders:
+            return ()
+        place, distance = self._neighbours.nearest([max(values[place], 1) for place in self._size_places])
+        entry = self._lenders[place]
+        if distance >= _ENTRY_REACH or not _has_same_default(
+            self._guide.operator, problem, entry.key, device
+        ):
+            return ()
+        spelled = ",".join(f"{name}={entry.key[name]}" for name in self._sizes)
+        reason = f"tuned for the nearest shape, {spelled}, which has the same default"
+        return [self._guide.choice(self._source, entry.kernel, entry.build, "predicted", reason)]
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours([[sizes_of(entry.key)[name] for name in self._sizes] for entry in self._lenders])
+
+
+class _Predictor:
+    def __init__(self, guide: Guide, source: Source, model: Model, kind: Kind) -> None:
+        self._guide, self._source, self._model, self._kind = guide, source, model, kind
+        self._size_places = [guide.names.index(name) for name in model.sizes]
         self._choice = cache(self._make_choice)
 
-    def choices(self, values: Values, order: Iterable[int], nearest: int) -> Iterator[Choice]:
-        predictions = map(self._choice, order, repeat(nearest))
-        return chain(self._entries.get(values, ()), predictions) if self._entries else predictions
+    def ranking(self, values: Values) -> Iterator[Choice] | None:
+        sizes = [max(values[place], 1) for place in self._size_places]
+        is_near = self._neighbours.nearest(sizes)[1] < _MODEL_REACH
+        return map(self._choice, self._forecast.ranking(sizes)) if is_near else None
 
-    def _make_choice(self, place: int, nearest: int) -> Choice:
-        model = self.model
-        fields = dict(zip(model.sizes, model.shapes[nearest].sizes, strict=True)) | self._unlike
-        spelled = ",".join(f"{name}={value}" for name, value in fields.items())
-        reason = f"loses least time on the tuned shapes nearby; the nearest is {spelled}"
-        return self._guide.choice(self._source, model.kernels[place], model.build, "predicted", reason)
+    def _make_choice(self, place: int) -> Choice:
+        model, kernel = self._model, self._forecast.kernel(place)
+        reason = f"the quickest by a model of {len(model.shapes)} tuned shapes"
+        return self._guide.choice(self._source, kernel, model.build, "predicted", reason)
 
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return Forecast(self._model, self._kind, self._guide.device.compute_units)
 
-class Tier:
-    """Sources among which any exact entry comes before every prediction."""
-
-    def __init__(self, guide: Guide, sources: Sequence[Source], *, may_borrow: bool) -> None:
-        self._guide, self._sources, self._may_borrow = guide, sources, may_borrow
-        self._advisors: dict[Values, list[Advisor]] = {}
-        self.exact = guide.entries(source for source in sources if not source.is_sibling)
-
-    def advisors(self, values: Values) -> list[Advisor]:
-        kind = tuple([int if type(value) is int else value for value in values])
-        if kind not in self._advisors:
-            key = dict(zip(self._guide.names, values, strict=True))
-            self._advisors[kind] = [
-                Advisor(self._guide, source, place, model, kind_of(key))
-                for place, source in enumerate(self._sources)
-                for model in self._models(source, key)
-            ]
-        return self._advisors[kind]
-
-    def _models(self, source: Source, key: Key) -> list[Model]:
-        """The model of this problem's kind, or else the closest that is worth borrowing."""
-        kind, fields = kind_of(key), (self._guide.operator.name, kind_of(key).keys(), sorted(sizes_of(key)))
-        alike = [m for m in source.table.models if (m.operator, m.kind.keys(), sorted(m.sizes)) == fields]
-        if (own := [model for model in alike if model.kind == kind]) or not self._may_borrow:
-            return own
-        lenders = [model for model in alike if model.gain >= _LEAST_BORROWED_GAIN]
-        return sorted(lenders, key=lambda model: (_difference(model.kind, kind), -model.tuned))[:1]
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._model.shapes)
 
 
-def _difference(one: Key, other: Key) -> int:
-    """A flag, such as a transposition, changes less than a dtype does."""
-    return sum(1 if isinstance(value, bool) else 2 for name, value in one.items() if value != other[name])
+def _has_same_default(operator: Operator[Any], problem: Any, changes: Key, device: Device) -> bool:
+    """Whether the operator itself treats the changed problem like this one."""
+    try:
+        other = dataclasses.replace(problem, **changes)
+    except (TypeError, ValueError):
+        return False
+    one, another = (next(iter(operator.defaults(each, device)), None) for each in (problem, other))
+    return one == another
 
 
 def _getter(names: Sequence[str]) -> Callable[[Any], Values]:

@@ -1,17 +1,19 @@
 """Which configurations to try for a problem, best first. docs/tables.md gives the rule in words."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from tuner.device import Device
 from tuner.operators import Config, Key, Operator
 from tuner.tables.guide import Choice, Guide
 from tuner.tables.keys import Fields, fields_of
+from tuner.tables.model import Forecast
 from tuner.tables.shelf import Shelf, TableSource, findable_tables, shelf_for
-from tuner.tables.table import Table, are_siblings
+from tuner.tables.table import Entry, Table, are_siblings
+
+_TOLD_RANKS = (0, 1, 2, 4, 8, 16, 32, 64, 128)
 
 
 def choices(
@@ -40,8 +42,7 @@ def no_choice(operator: Operator[Any], problem: Any, device: Device) -> ValueErr
 
 
 def table_timings(operator: Operator[Any], device: Device) -> Iterator[tuple[Key, Config, float]]:
-    """What the findable tables know, as a prior. Each problem's times, in us, are of one device."""
-    declares = cache(operator.declares)
+    """What the findable tables know or expect, as a prior. Each problem's times, in us, are of one device."""
 
     def unlikeness(table: Table) -> tuple[bool, bool]:
         return table.device.key != device.identity.key, not are_siblings(table.device, device.identity)
@@ -51,10 +52,22 @@ def table_timings(operator: Operator[Any], device: Device) -> Iterator[tuple[Key
         for entry in table.entries:
             if entry.operator == operator.name and fields_of(entry.key) not in told:
                 told.add(fields_of(entry.key))
-                losses = {kernel.config: loss for kernel, loss, is_timed in table.losses(entry) if is_timed}
-                for config, loss in (losses | {entry.config: 0}).items():
-                    if declares(config):
-                        yield entry.key, config, entry.time_us * math.exp(loss)
+                for config, time_us in (
+                    dict(_expected(table, entry)) | {entry.config: entry.time_us}
+                ).items():
+                    if operator.declares(config):
+                        yield entry.key, config, time_us
+
+
+def _expected(table: Table, entry: Entry) -> Iterator[tuple[Config, float]]:
+    """The model's times for a few of its kernels, most of them near the top, on the scale of the entry's."""
+    if fitted := table.model_for(entry.operator, entry.key):
+        forecast = Forecast(*fitted, table.device.compute_units)
+        squares = forecast.squares(fitted[0].sizes_of(entry.key))
+        order, least = squares.argsort(kind="stable").tolist(), float(squares.min())
+        for place in (order[rank] for rank in _TOLD_RANKS if rank < len(order)):
+            if 0 < least <= squares[place] < math.inf:
+                yield forecast.kernel(place).config, entry.time_us * math.sqrt(squares[place] / least)
 
 
 @lru_cache(maxsize=256)
@@ -64,46 +77,18 @@ def _guide(operator: Operator[Any], shelf: Shelf) -> Guide:
 
 def _ranked(guide: Guide, problem: Any, device: Device) -> Iterator[Choice]:
     """Every candidate in the order of the lookup rule, valid or not."""
-    operator, values = guide.operator, guide.values_of(problem)
-    doubtful: list[Iterator[Choice]] = []
-    was_offered = False
-    for tier in guide.tiers:
-        for choice in tier.exact.get(values, ()):
-            was_offered = True
-            yield choice
-        rankings = [
-            (advisor, *advisor.model.rank([values[place] for place in advisor.size_places]))
-            for advisor in tier.advisors(values)
-            if not advisor.is_borrowed or _has_same_default(operator, problem, advisor.model.kind, device)
-        ]
-        if len(rankings) > 1:
-            rankings.sort(key=lambda ranking: ranking[0].handicap + ranking[3])
-        for advisor, order, nearest, doublings in rankings:
-            was_offered, model = True, advisor.model
-            predictions = advisor.choices(values, order, nearest)
-            if doublings < model.reach or _has_same_default(
-                operator, problem, model.key(model.shapes[nearest]), device
-            ):
-                yield from predictions
-            else:
-                doubtful.append(predictions)
-    if doubtful:
-        reason = "the tuned problems are too unlike this one"
-    elif was_offered:
-        reason = "nothing that the tables offer can run here"
-    else:
-        reason = "no table for this device knows this kind of problem"
-    for config in operator.defaults(problem, device):
+    values, is_known = guide.values_of(problem), False
+    for tier in guide.advisors(values):
+        for advisor in tier:
+            if not advisor.is_sibling and (entry := advisor.entries.get(values)):
+                yield from advisor.tuned(entry)
+        for advisor in tier:
+            if advisor.is_sibling and (entry := advisor.entries.get(values)):
+                yield from advisor.tuned(entry)
+            yield from advisor.predicted(problem, values, device)
+            is_known = is_known or bool(advisor.entries)
+    reason = "no table for this device knows this kind of problem"
+    if is_known:
+        reason = "nothing that was tuned is known to beat the default on a shape like this"
+    for config in guide.operator.defaults(problem, device):
         yield Choice(config, "default", reason=reason)
-    for predictions in doubtful:
-        yield from predictions
-
-
-def _has_same_default(operator: Operator[Any], problem: Any, changes: Key, device: Device) -> bool:
-    """Whether the operator itself treats the changed problem like this one."""
-    try:
-        other = dataclasses.replace(problem, **changes)
-    except (TypeError, ValueError):
-        return False
-    one, another = (next(iter(operator.defaults(each, device)), None) for each in (problem, other))
-    return one == another

@@ -1,14 +1,12 @@
 """What a heuristic table holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from tuner.device import Identity
 from tuner.operators import Config, Key
-from tuner.tables.keys import Fields, fields_of
-from tuner.tables.model import Kernel, Model, Shape
+from tuner.tables.model import Kernel, Kind, Model
 
 
 class Entry(NamedTuple):
@@ -24,6 +22,11 @@ class Entry(NamedTuple):
     build: str  # of the driver
     date: str
     spare: Kernel | None = None  # a later, slower winner, for when `config` is no longer valid
+    checked: bool = False  # on ragged problems, so that it may serve other shapes than its own
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(self.config, self.version)
 
 
 class Fault(NamedTuple):
@@ -46,22 +49,9 @@ class Table:
         """When its latest timing was taken."""
         return max((entry.date for entry in self.entries), default="")
 
-    def entry(self, operator: str, key: Key) -> Entry | None:
-        return self._entries.get((operator, fields_of(key)))
-
-    def losses(self, entry: Entry) -> Iterator[tuple[Kernel, float, bool]]:
-        """What the models hold for an entry's problem, as Model.losses gives it."""
-        if found := self._shapes.get((entry.operator, fields_of(entry.key))):
-            yield from found[0].losses(found[1])
-
-    @cached_property
-    def _shapes(self) -> dict[tuple[str, Fields], tuple[Model, Shape]]:
-        pairs = ((model, shape) for model in self.models for shape in model.shapes)
-        return {(model.operator, fields_of(model.key(shape))): (model, shape) for model, shape in pairs}
-
-    @cached_property
-    def _entries(self) -> dict[tuple[str, Fields], Entry]:
-        return {(entry.operator, fields_of(entry.key)): entry for entry in self.entries}
+    def model_for(self, operator: str, key: Key) -> tuple[Model, Kind] | None:
+        found = ((model, model.kind_of(key)) for model in self.models if model.operator == operator)
+        return next(((model, kind) for model, kind in found if kind), None)
 
 
 def are_siblings(one: Identity, other: Identity) -> bool:

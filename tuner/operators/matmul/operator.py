@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # or np.random would be imported for them
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tuner.operators.checks import Check, random_array
 from tuner.operators.contract import Operator, Work
 from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config
+from tuner.operators.geometry import Cut, Geometry, Loop
 from tuner.operators.matmul import reference
 from tuner.operators.matmul.direct import Direct
 from tuner.operators.matmul.family import MatMulFamily
@@ -19,6 +20,7 @@ from tuner.operators.matmul.problem import MatMulProblem
 from tuner.operators.matmul.skinny import Skinny
 from tuner.operators.matmul.tiled import Tiled
 from tuner.operators.plans import Plan
+from tuner.operators.problems import Key, parse_problem
 from tuner.operators.tensors import Tensor
 
 # In the order in which they are asked for a default.
@@ -29,10 +31,27 @@ _SMALL_INTEGERS = (-3, 3)
 _MOST_BYTES_FOR_ROUNDING_CHECK = 1 << 24
 
 
+class _Geometry(Geometry):
+    loop = Loop("k", "split_k")
+
+    def cut(self, key: Key, config: Config) -> Cut:
+        problem, family = parse_problem(MatMulProblem, key), _FAMILIES[config.family]
+        tiling = family.tiling(problem, config)
+        tile = {"m": tiling.rows, "n": tiling.columns, "k": tiling.depth * problem.word_elements}
+        return Cut(tile, family._resident(problem, config, tiling) if hasattr(family, "_resident") else 1)
+
+    def kin(self, key: Key) -> Hashable:
+        return parse_problem(MatMulProblem, key).element_bytes
+
+    def layout(self, kind: Key) -> Hashable:
+        return kind["adj_lhs"], kind["adj_rhs"]
+
+
 class MatMulOperator(Operator[MatMulProblem]):
     name = "matmul"
     problem_type = MatMulProblem
     families = tuple(each.family for each in _FAMILIES.values())
+    geometry = _Geometry()
 
     def tensors(self, problem: MatMulProblem) -> Mapping[str, Tensor]:
         m, n, k = problem.m, problem.n, problem.k

@@ -1,0 +1,76 @@
+"""Fit a sum of products of powers to timings, so that it ranks each problem's configurations well."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse
+
+from tuner.tables.model import Floats
+
+_TERMS, _STEPS = 16, 300
+_RIDGE, _KERNEL_RIDGE = 1.0, 5.0
+_SHARED_ERROR = 0.8  # the part of an error that is forgiven if all of a problem's timings have it
+_NOISE = 0.05  # larger errors count by their size and not its square, so that a few cliffs bend nothing
+_TELLING_LOSS = 0.3  # a timing that is this far behind its problem's best counts half
+_LEAST_VARIANCE = 0.05
+_FIRST_SPREAD = 0.1
+
+
+class Samples(NamedTuple):
+    """A row for each timing."""
+
+    features: Floats
+    problems: NDArray[np.intp]  # numbered from 0
+    kernels: NDArray[np.intp]  # or -1 for one that gets no weights of its own
+    log_times: NDArray[np.float64]
+    losses: NDArray[np.float64]  # the logarithm of its time over its problem's best
+
+
+def regress(samples: Samples, kernel_count: int) -> tuple[Floats, Floats]:
+    """Weights for each feature and each kernel, a column for each term: time^2 = sum(exp(x @ w + own)).
+
+    A kernel's own weights are drawn toward those that all share, since most are timed on few problems.
+    """
+    features, problems, kernels, log_times, losses = samples
+    rows, centre, level = len(features), features.mean(axis=0), log_times.mean()
+    centred = np.column_stack([features - centre, np.ones(rows, np.float32)])
+    importance = 1 / (1 + losses / _TELLING_LOSS)
+    importance /= importance.mean()
+    share = _SHARED_ERROR * importance / np.bincount(problems, importance)[problems]
+    by_kernel = sparse.csr_array(kernels == np.arange(kernel_count)[:, None], dtype=np.float32)
+
+    # The optimiser works in coordinates in which the loss is about as steep in every direction.
+    variances, axes = np.linalg.eigh(centred.T.astype(float) @ centred / rows)
+    basis = (axes / np.sqrt(variances + _LEAST_VARIANCE)).astype(np.float32)
+    whitened, is_drawn = centred @ basis, (np.arange(len(basis)) < len(centre))[:, None]
+    scale = np.sqrt(rows / 4 / (by_kernel.sum(axis=1) + 5 * _KERNEL_RIDGE), dtype=np.float32)[:, None]
+
+    def unpacked(point: NDArray[np.float64]) -> tuple[Floats, Floats]:
+        shared, own = np.split(point.astype(np.float32).reshape(-1, _TERMS), [len(basis)])
+        return shared, own * scale
+
+    def loss(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        shared, own = unpacked(point)
+        terms = np.exp(np.clip(whitened @ shared + by_kernel.T @ own, -25, 25))
+        totals = terms @ np.ones(_TERMS, np.float32)
+        errors = np.log(totals / _TERMS) / 2 + level - log_times
+        errors -= np.bincount(problems, share * errors)[problems]
+        costs = np.hypot(errors, _NOISE)
+        slopes = importance * errors / costs
+        slopes -= share * np.bincount(problems, slopes)[problems]
+        terms *= (slopes / totals / 2).astype(np.float32)[:, None]
+        drawn = is_drawn * (basis @ shared)
+        value = importance @ costs + _RIDGE * (drawn**2).sum() + _KERNEL_RIDGE * (own**2).sum()
+        gradient = [
+            whitened.T @ terms + 2 * _RIDGE * basis.T @ drawn,
+            (by_kernel @ terms + 2 * _KERNEL_RIDGE * own) * scale,
+        ]
+        return value / rows, np.concatenate(gradient, dtype=float).ravel() / rows
+
+    first = is_drawn * np.random.default_rng(0).normal(0, _FIRST_SPREAD, (len(basis), _TERMS))
+    start = np.concatenate([np.linalg.solve(basis, first), np.zeros((kernel_count, _TERMS))]).ravel()
+    options = {"maxiter": _STEPS, "ftol": 0, "gtol": 0}
+    shared, own = unpacked(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+    weights = basis @ shared
+    return weights[:-1], own + weights[-1] - centre @ weights[:-1] + 2 * level - np.log(_TERMS)
