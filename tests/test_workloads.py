@@ -4,7 +4,7 @@ from tuner.operators import key_of
 from tuner.operators.dtypes import NAMES
 from tuner.operators.matmul import MATMUL
 from tuner.operators.registry import BUILT_IN
-from tuner.workloads import Task, read_workload, sample, workload
+from tuner.workloads import Task, blas_logs, read_workload, sample, workload
 
 CLEAN = "name,m,n,k,adj_rhs,count\nup,384,3072,768,1,12\ndown,384,768,3072,0,1\n"
 CLEAN_READS_AS = [("m=384,n=3072,k=768,dtype=f32,adj_rhs=1", 12), ("m=384,n=768,k=3072,dtype=f32", 1)]
@@ -36,6 +36,9 @@ def saved(tmp_path):
         CLEAN.replace("\n", ",,\n,,,\n\n"),
         "\ufeff" + CLEAN,
         "Shapes of BERT, base\n\n" + CLEAN,
+        f"```csv\n{CLEAN}```\n",
+        CLEAN + "Total,768,3840,3840,1,13\n",
+        CLEAN.replace("384", "3.84E+02").replace(",12", ",1.2e1"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# m, n and k\n" + CLEAN + "# the end\n",
         CLEAN.replace("name,m,n,k,adj_rhs,count", " Name,M, N ,K,Adj RHS,COUNT"),
@@ -53,6 +56,7 @@ def test_a_csv_as_people_save_it_reads_like_a_clean_one(saved, text):
     [
         ("m,n,k\n1,2,3\n\n4,x,6\n", r"shapes.csv:4: n is 'x', but must be a whole number"),
         ("m,n,k\n1.024,2,3\n", r":2: m is '1.024'"),
+        ("m,n,k\n1.23E+04,2,3\n", "may have been rounded"),
         ("m,n,k\n1,024,2,3\n", ":2: it has more values than the header"),
         ("m,n,k\n1,2\n", ":2: k is missing"),
         ("m,n,k\n-1,2,3\n", ":2: m is -1"),
@@ -197,6 +201,15 @@ def test_bench_logs_are_column_major_and_repeats_are_counts(saved):
         (":8", "matmul does not take the type f64_r"),
         (":9", "-n is missing"),
     ]
+
+
+def test_a_logs_limit_counts_different_calls_whatever_comes_before_them(saved, monkeypatch):
+    monkeypatch.setattr(blas_logs, "MAX_PROBLEMS", 2)
+    line = "{} rocblas-bench -f gemm -m {} -n 2 -k 3\n"
+    log = "".join(line.format(second, 1) for second in range(9))
+    assert problems(saved(log)) == [("m=2,n=1,k=3,dtype=f32", 9)]
+    with pytest.raises(ValueError, match="at most 2 different calls"):
+        read_workload(saved(log + line.format(9, 2) + line.format(9, 3)))
 
 
 def test_sampling_spreads_out_and_keeps_every_kind_and_the_total_work():

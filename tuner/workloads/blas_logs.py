@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
-from tuner.workloads.rows import Row, Skipped
+from tuner.workloads.rows import MAX_PROBLEMS, Row, Skipped
 
 Fields = dict[str, object]
 
@@ -26,7 +26,8 @@ _SAME_FLAG = {
 }
 _GEMM = re.compile(r"matmul|gemm(_strided_batched|_batched)?(_ex)?(_64)?")
 
-_TUNABLE = re.compile(r"^\W*(Validator\W+[A-Z_]+_VERSION|[A-Za-z]+TunableOp_)", re.MULTILINE)
+_TUNABLE = re.compile(r"^[^\w\n]*(Validator\W+[A-Z_]+_VERSION|[A-Za-z]+TunableOp_)", re.MULTILINE)
+_TUNABLE_ROW = re.compile(r"^(?!\W*(Validator\b|$))")
 _TUNABLE_CALL = re.compile(r"\W*([A-Za-z]+)TunableOp_(.+?)_[NTC]{2}\W+(\w+)")
 _TUNABLE_SIZES = re.compile(r"([ntc])([ntc])_(\d+)_(\d+)_(\d+)(?:_B_(\d+))?(?:_ld(?:_\d+){3})?")
 _TUNABLE_KINDS = ("Gemm", "GemmAndBias", "GemmStridedBatched")
@@ -39,41 +40,45 @@ _DTYPES = {
 }
 
 
-def reader_for(text: str) -> Callable[[str, str], Iterator[Row | Skipped]] | None:
-    """The reader for a file with this text, if it is such a log."""
+def read_log(text: str, source: str) -> Iterator[Row | Skipped] | None:
+    """The calls in a file with this text, if it is such a log."""
     if "-bench" in text and _BENCH.search(text):
-        return lambda text, source: _read_calls(text, source, _bench_call)
+        return _read_calls(text, source, _BENCH, _bench_call)
     if ("TunableOp_" in text or "Validator" in text) and _TUNABLE.search(text):
-        return lambda text, source: _read_calls(text, source, _tunable_call)
+        return _read_calls(text, source, _TUNABLE_ROW, _tunable_call)
     return None
 
 
-def _read_calls(text: str, source: str, call_on: Callable[[str], Fields | None]) -> Iterator[Row | Skipped]:
-    """A log repeats a few lines very often, so each different line is parsed once."""
-    lines = text.split("\n")
-    repeats = Counter(lines)
-    for number, line in enumerate(lines, 1):
-        if not (count := repeats.pop(line, 0)):
-            continue
-        place = f"{source}:{number}"
+def _read_calls(
+    text: str, source: str, start: re.Pattern[str], parse: Callable[[str], Fields]
+) -> Iterator[Row | Skipped]:
+    """A call is the rest of a line from `start`. A log repeats a few very often, so each is parsed once."""
+    first_lines: dict[str, int] = {}
+    counts = Counter[str]()
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := start.search(line):
+            first_lines.setdefault(call := line[found.start() :], number)
+            counts[call] += 1
+            if len(counts) > MAX_PROBLEMS:
+                raise ValueError(f"{source}: a log may have at most {MAX_PROBLEMS:,} different calls")
+    for call, count in counts.items():
+        place = f"{source}:{first_lines[call]}"
         try:
-            if fields := call_on(line):
-                yield Row(place, {**fields, "count": count})
+            yield Row(place, {**parse(call), "count": count})
         except ValueError as error:
             yield Skipped(place, f"{error} ({count} such lines)" if count > 1 else str(error))
 
 
-def _bench_call(line: str) -> Fields | None:
-    if not (command := _BENCH.search(line)):
-        return None  # the program's other output
-    flags = {_SAME_FLAG.get(name, name): value for name, value in _FLAG.findall(line[command.end() :])}
-    function = flags.get("f", "matmul" if command[1] == "hipblaslt" else "a call without -f")
+def _bench_call(line: str) -> Fields:
+    library, _, arguments = line.partition("-bench")
+    flags = {_SAME_FLAG.get(name, name): value for name, value in _FLAG.findall(arguments)}
+    function = flags.get("f", "matmul" if library == "hipblaslt" else "a call without -f")
     if not _GEMM.fullmatch(function) or "grouped_gemm" in flags:
         raise ValueError(f"{'a grouped GEMM' if 'grouped_gemm' in flags else function} is not a plain GEMM")
     if missing := [name for name in "mnk" if not flags.get(name)]:
         raise ValueError(f"-{missing[0]} is missing")
 
-    precision = flags.get("r", "f16_r" if command[1] == "hipblaslt" else "f32_r")
+    precision = flags.get("r", "f16_r" if library == "hipblaslt" else "f32_r")
     a, b = flags.get("a_type", precision), flags.get("b_type", precision)
     result = flags.get("d_type", flags.get("c_type", a))
     fields = _row_major(flags, _dtype(b))
@@ -89,9 +94,7 @@ def _bench_call(line: str) -> Fields | None:
     return fields
 
 
-def _tunable_call(line: str) -> Fields | None:
-    if re.fullmatch(r"\W*(Validator\b.*)?", line):
-        return None
+def _tunable_call(line: str) -> Fields:
     if not (call := _TUNABLE_CALL.match(line)):
         raise ValueError("it is not a TunableOp row")
     kind, dtype, signature = call.groups()

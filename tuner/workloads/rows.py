@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ MAX_SIZE = 1 << 40
 MAX_COUNT = 10**15
 MAX_PROBLEMS = 200_000
 OWN_COLUMNS = ("operator", "name", "count")
+_SCIENTIFIC = re.compile(r"\d{1,20}(\.\d{1,20})?[eE]\+?\d{1,2}")
 
 Operators = Mapping[str, Operator[Any]]
 
@@ -50,7 +53,7 @@ def tasks_of(given: Mapping[str, object], operators: Operators, dtypes: Sequence
     """A row's tasks: one for each size in its ranges and, unless it has its own dtype, each of `dtypes`."""
     own = {name.lower(): value for name, value in given.items() if name.lower() in OWN_COLUMNS}
     operator = _operator_named(str(own.get("operator", "matmul")), operators)
-    count = parse_problem(_Weight, {"count": own.get("count", 1)}).count
+    count = parse_problem(_Weight, {"count": _without_exponent("count", own.get("count", 1))}).count
     if not count:
         raise UntunableError("its count is 0")
 
@@ -64,6 +67,8 @@ def tasks_of(given: Mapping[str, object], operators: Operators, dtypes: Sequence
         if types.get(name) is int and ".." in str(value):
             options[name] = sizes_in(name, str(value))
             ranged.append(name)
+        elif types.get(name) is int:
+            options[name] = [_without_exponent(name, value)]
         else:
             options[name] = [str(value).strip().lower() if name.endswith("dtype") else value]
     if (many := math.prod(map(len, options.values()))) > MAX_PROBLEMS:
@@ -78,6 +83,16 @@ def tasks_of(given: Mapping[str, object], operators: Operators, dtypes: Sequence
 def fields_taken(operator: Operator[Any]) -> Mapping[str, type]:
     problem_type: type = operator.problem_type
     return key_fields(problem_type)
+
+
+def _without_exponent(name: str, value: object) -> object:
+    """A spreadsheet writes 12288 as 1.23E+04. That will do for a count, but a size needs every digit."""
+    if not (isinstance(value, str) and _SCIENTIFIC.fullmatch(value)):
+        return value
+    number = Decimal(value)
+    if name != "count" and "." in value and not number.same_quantum(1):
+        raise ValueError(f"{name} is {value!r}, which may have been rounded: write all its digits")
+    return int(number) if number == int(number) else value
 
 
 def _checked(task: Task) -> Task:

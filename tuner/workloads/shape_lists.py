@@ -5,14 +5,15 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 
-from tuner.workloads.rows import MAX_PROBLEMS, OWN_COLUMNS, Operators, Row, fields_taken, spelling_of
+from tuner.workloads.rows import MAX_PROBLEMS, OWN_COLUMNS, Operators, Row, Skipped, fields_taken, spelling_of
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
 _ACL_COLUMNS = ["m", "n", "k", "batch"]
 _DEEPBENCH_COLUMNS = {"set": "name", "m": "n", "n": "m", "a_t": "adj_rhs", "b_t": "adj_lhs"}  # column-major
 _REMARK_COLUMNS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_TOTALS = ("total", "totals", "grand total")
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 _EXAMPLE = "m=384,n=3072,k=768"
 
 
@@ -28,7 +29,7 @@ def read_inline(text: str) -> Row:
     return Row(text, fields)
 
 
-def read_csv(text: str, source: str, operators: Operators) -> Iterator[Row]:
+def read_csv(text: str, source: str, operators: Operators) -> Iterator[Row | Skipped]:
     """A header names the columns of the rows below it. Without one, they are ACL's M,N,K,B."""
     if len(set(text.split("\n"))) > MAX_PROBLEMS + _MOST_TITLE_LINES:
         raise ValueError(f"{source}: a CSV may have at most {MAX_PROBLEMS:,} different rows")
@@ -46,6 +47,8 @@ def read_csv(text: str, source: str, operators: Operators) -> Iterator[Row]:
                 columns = [_DEEPBENCH_COLUMNS.get(name, name) for name in columns]
             if twice := [name for name in columns if name and columns.count(name) > 1]:
                 raise ValueError(f"{place}: there are two columns named {twice[0]!r}")
+        elif filled[0].lower().rstrip(":") in _TOTALS:
+            yield Skipped(place, "it is a row of totals")
         elif columns:
             yield Row(place, _fields(place, columns, cells))
         elif is_headless or _is_shape(filled):
@@ -70,7 +73,7 @@ def _fields(place: str, columns: Sequence[str], cells: Sequence[str]) -> dict[st
 
 def _records(text: str, source: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     """Each record that is neither blank nor a comment, with its place."""
-    lines = ("\n" if line.startswith("# ") else line for line in io.StringIO(text))
+    lines = ("\n" if line.startswith(("# ", "```")) else line for line in io.StringIO(text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:

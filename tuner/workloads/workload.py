@@ -131,8 +131,8 @@ def _read_file(path: Path, operators: Operators, dims: Mapping[str, int]) -> _Re
         ) from None
     except OSError as error:
         raise ValueError(f"{path}: it cannot be read: {error.strerror}") from None
-    if reader := blas_logs.reader_for(text):
-        return _Reading(reader(text, str(path)), operators, is_own=False)
+    if calls := blas_logs.read_log(text, str(path)):
+        return _Reading(calls, operators, is_own=False)
     return _Reading(shape_lists.read_csv(text, str(path), operators), operators)
 
 
