@@ -130,7 +130,12 @@ def kernel_source(path: str) -> str:
         if name in pasted:
             return ""
         pasted.add(name)
-        text = (resources.files("tuner") / "kernels" / name).read_text(encoding="utf-8")
-        return _INCLUDE.sub(lambda include: read(include[1]), text)
+        return "".join(read(part) if place % 2 else part for place, part in enumerate(_parts(name)))
 
     return read(path)
+
+
+@cache
+def _parts(name: str) -> list[str]:
+    """A file's own text, in turns with the names of the headers that it includes."""
+    return _INCLUDE.split((resources.files("tuner") / "kernels" / name).read_text(encoding="utf-8"))
