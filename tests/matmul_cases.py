@@ -12,6 +12,8 @@ from tuner.operators import dtypes
 
 GUARD = 0x7F  # as a float of any width, this is huge or NaN, so a stray read spoils the result
 VIEWS = ("dense", "padded", "misaligned", "stepped")
+DTYPES = ("f32", "f16", "bf16", "qasymm8", "qasymm8_signed")
+BATCHES = [((), ()), ((), ()), ((3,), (3,)), ((2,), ()), ((), (2,)), ((2, 1), (1, 3))]
 
 
 class Placed:
@@ -140,6 +142,26 @@ class Case:
         return np.maximum(value, 0) if self.relu else value, bound + roundoff * (
             np.abs(value) + bound
         ) + smallest_half
+
+
+def pick(rng, values):
+    return values[rng.integers(len(values))]
+
+
+def draw_case(rng, dtype, aligned):
+    def coin():
+        return bool(rng.integers(2))
+
+    lhs_batch, rhs_batch = pick(rng, BATCHES)
+    case = Case(dtype, adj_lhs=coin(), adj_rhs=coin(), lhs_batch=lhs_batch, rhs_batch=rhs_batch)
+    case.views = tuple(pick(rng, VIEWS[:2] if aligned else VIEWS) for _ in range(3))
+    case.bias, case.relu, case.constant_rhs = coin(), coin(), coin()
+    if dtype.startswith("q"):
+        case.rhs_dtype, case.out_dtype = pick(rng, DTYPES[3:]), pick(rng, (dtype, *DTYPES[:2], *DTYPES[3:]))
+        case.per_column, case.zero_points = coin(), (pick(rng, (0, 3, 127)), pick(rng, (0, 100)))
+    else:
+        case.alpha, case.beta = pick(rng, [(1, 0), (-0.5, 0), (2, 0.25)])
+    return case
 
 
 def _random(rng, shape, dtype):

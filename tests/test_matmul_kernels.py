@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from matmul_cases import VIEWS, Case
+from matmul_cases import DTYPES, draw_case, pick
 
 import tuner
 from tuner.device import describe
@@ -13,31 +13,9 @@ from tuner.operators.matmul import MATMUL
 
 pytestmark = pytest.mark.kernels
 
-DTYPES = ("f32", "f16", "bf16", "qasymm8", "qasymm8_signed")
-BATCHES = [((), ()), ((), ()), ((3,), (3,)), ((2,), ()), ((), (2,)), ((2, 1), (1, 3))]
 RAGGED = [(130, 293, 237), (17, 1, 33), (33, 9, 7), (5, 35, 2), (3, 7, 0)]
 WHOLE_VECTORS = [(48, 80, 112), (16, 16, 16), (144, 16, 400)]
 TINY = {False: [(9, 21, 37), (1, 2, 3)], True: [(16, 16, 48)]}
-
-
-def pick(rng, values):
-    return values[rng.integers(len(values))]
-
-
-def draw_case(rng, dtype, aligned):
-    def coin():
-        return bool(rng.integers(2))
-
-    lhs_batch, rhs_batch = pick(rng, BATCHES)
-    case = Case(dtype, adj_lhs=coin(), adj_rhs=coin(), lhs_batch=lhs_batch, rhs_batch=rhs_batch)
-    case.views = tuple(pick(rng, VIEWS[:2] if aligned else VIEWS) for _ in range(3))
-    case.bias, case.relu, case.constant_rhs = coin(), coin(), coin()
-    if dtype.startswith("q"):
-        case.rhs_dtype, case.out_dtype = pick(rng, DTYPES[3:]), pick(rng, (dtype, *DTYPES[:2], *DTYPES[3:]))
-        case.per_column, case.zero_points = coin(), (pick(rng, (0, 3, 127)), pick(rng, (0, 100)))
-    else:
-        case.alpha, case.beta = pick(rng, [(1, 0), (-0.5, 0), (2, 0.25)])
-    return case
 
 
 def draw_config(rng, family, case, device, most_sums, **fixed):

@@ -2,18 +2,9 @@
 
 #include "matmul/operands.h"
 
-typedef WIDE(SUM, vector) sums_t;
-
 #if !QUANTIZED
-#define MULTIPLY_ADD(width, a, b, sum) ((a) * (b) + (sum))
-INLINE float multiply_add(float a, float b, float sum) { return MULTIPLY_ADD(1, a, b, sum); }
-#else
-#define BYTE(width, words, i) (AS(int, width)((words) << (24 - 8 * i)) >> 24)
-#define BYTE_PRODUCT(width, a, b, i) (BYTE(width, a, i) * BYTE(width, b, i))
-#define MULTIPLY_ADD(width, a, b, sum)                                     \
-    ((sum) + BYTE_PRODUCT(width, a, b, 0) + BYTE_PRODUCT(width, a, b, 1) + \
-     BYTE_PRODUCT(width, a, b, 2) + BYTE_PRODUCT(width, a, b, 3))
-#if DOT_NVIDIA
+INLINE float multiply_add(float a, float b, float sum) { return a * b + sum; }
+#elif DOT_NVIDIA
 #include "nvidia/dot.h"
 #elif DOT_KHR
 INLINE int multiply_add(uint a, uint b, int sum) { return sum + dot_4x8packed_ss_int(a, b); }
@@ -21,52 +12,30 @@ INLINE int multiply_add(uint a, uint b, int sum) { return sum + dot_4x8packed_ss
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 INLINE int multiply_add(uint a, uint b, int sum) { return sum + arm_dot(as_char4(a), as_char4(b)); }
 #else
-INLINE int multiply_add(uint a, uint b, int sum) { return MULTIPLY_ADD(1, a, b, sum); }
+#define BYTE(word, i) (as_int((word) << (24 - 8 * i)) >> 24)
+#define BYTE_PRODUCT(a, b, i) (BYTE(a, i) * BYTE(b, i))
+INLINE int multiply_add(uint a, uint b, int sum) {
+    return sum + BYTE_PRODUCT(a, b, 0) + BYTE_PRODUCT(a, b, 1) + BYTE_PRODUCT(a, b, 2) + BYTE_PRODUCT(a, b, 3);
+}
 #endif
-#endif
-
-// A CPU is only fast on explicit vectors. They run along N if they can, and else along K, each lane
-// keeping a sum of its own until the end. Elsewhere the arithmetic is scalar.
-#define VECTORS_ALONG_N (EXPLICIT_VECTORS && n0 % vector == 0 && (k0 == 1 || !RHS_ALONG_K))
-#define VECTORS_ALONG_K (EXPLICIT_VECTORS && k0 % vector == 0 && LHS_ALONG_K && RHS_ALONG_K)
-#if EXPLICIT_VECTORS
-#define VECTOR_HINT __attribute__((vec_type_hint(sums_t)))  // or Intel's compiler vectorizes them again
-#else
-#define VECTOR_HINT
-#endif
-#define LANES (VECTORS_ALONG_K ? vector : 1)
 
 typedef struct {
-    sum_t sums[m0][n0 * LANES] __attribute__((aligned(sizeof(sums_t))));
+    sum_t sums[m0][n0];
     sum_t lhs_sums[m0], rhs_sums[n0];  // of the bytes alone, where the other operand has a zero point
 } Block;
 
 #define EACH_SUM(i, j) UNROLL for (int i = 0; i < m0; i++) UNROLL for (int j = 0; j < n0; j++)
 
 INLINE void clear_block(Block *block) {
-    EACH_SUM(i, j) {
-        UNROLL for (int lane = 0; lane < LANES; lane++) block->sums[i][j * LANES + lane] = 0;
-        block->lhs_sums[i] = block->rhs_sums[j] = 0;
-    }
+    EACH_SUM(i, j) block->sums[i][j] = block->lhs_sums[i] = block->rhs_sums[j] = 0;
 }
 
 #define LHS_WORD(i, k) lhs[BLOCK_INDEX(LHS_ALONG_K, i, k, m0, k0)]
 #define RHS_WORD(j, k) rhs[BLOCK_INDEX(RHS_ALONG_K, j, k, n0, k0)]
 
 INLINE void multiply_block(Block *block, const word_t *lhs, const word_t *rhs) {
-    const bool along_n = VECTORS_ALONG_N, along_k = VECTORS_ALONG_K;
-    UNROLL for (int k = 0; k < k0; k += LANES) {
-        EACH_SUM(i, j) {
-            sum_t *sum = &block->sums[i][j * LANES];
-            if (!along_n && !along_k) {
-                *sum = multiply_add(LHS_WORD(i, k), RHS_WORD(j, k), *sum);
-            } else if (along_k || j % vector == 0) {
-                const words_t a = along_k ? *(const words_t *)&LHS_WORD(i, k) : (words_t)LHS_WORD(i, k);
-                const words_t b = *(const words_t *)&RHS_WORD(j, k);
-                *(sums_t *)sum = MULTIPLY_ADD(vector, a, b, *(sums_t *)sum);
-            }
-        }
-    }
+    UNROLL for (int k = 0; k < k0; k++)
+        EACH_SUM(i, j) block->sums[i][j] = multiply_add(LHS_WORD(i, k), RHS_WORD(j, k), block->sums[i][j]);
 #if QUANTIZED
     UNROLL for (int k = 0; k < k0; k++) {
         UNROLL for (int i = 0; i < m0 * HAS_RHS_ZERO; i++)
@@ -79,8 +48,7 @@ INLINE void multiply_block(Block *block, const word_t *lhs, const word_t *rhs) {
 
 // (l - zl)(r - zr) is lr - zr l - zl r + zl zr. The last term is the same for all, so the epilogue adds it.
 INLINE sum_t sum_of(const Block *block, int i, int j, Scalars scalars) {
-    sum_t sum = block->sums[i][j * LANES];
-    UNROLL for (int lane = 1; lane < LANES; lane++) sum += block->sums[i][j * LANES + lane];
+    sum_t sum = block->sums[i][j];
 #if QUANTIZED
     sum -= scalars.rhs_zero * block->lhs_sums[i] + scalars.lhs_zero * block->rhs_sums[j];
 #endif
@@ -99,8 +67,6 @@ INLINE void multiply_step(Block *block, Operand lhs, Operand rhs, texture_t text
 #ifndef steps
 #define steps 1
 #endif
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLL_BY(count) PRAGMA(unroll count)
 
 // Sums k0 words in every `stride`, from word k to the tile's end, straight from global memory.
 INLINE void multiply_operands(Block *block, Operand lhs, Operand rhs, texture_t texture, index_t row,

@@ -16,8 +16,7 @@
 #define ROW(i) (row + (i))
 #define COLUMN(j) (column + (j))
 
-__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) VECTOR_HINT
-void matmul(MATMUL_PARAMETERS) {
+__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void matmul(MATMUL_PARAMETERS) {
     const Tile tile = find_tile(sizes, grid, ITEMS, group_m * m0, group_n * n0);
     const uint item = get_local_id(0);
     const index_t row = tile.row + item / group_n * m0, column = tile.column + item % group_n * n0;
@@ -25,10 +24,7 @@ void matmul(MATMUL_PARAMETERS) {
 
     const Operand lhs = OPEN_LHS(tile);
     Operand rhs = OPEN_RHS(tile);
-    if (rhs_packed) {  // this work-item's panel is a matrix of its own
-        rhs.data += column * sizes.k;
-        rhs.x_count = rhs.k_stride = n0;
-    }
+    if (rhs_packed) rhs = packed_panel(rhs, sizes, column, n0);
 
     Block block;
     multiply_operands(&block, lhs, rhs, texture, row, rhs_packed ? 0 : column, tile.k_first, k0);

@@ -22,6 +22,9 @@
 typedef WIDE(WORD, vector) words_t;
 #define WORD_ARRAY(name, count) word_t name[count] __attribute__((aligned(sizeof(words_t))))
 
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
+
 typedef struct {
     __global const element_t *data;
     index_t x_stride, k_stride, x_count, k_end;
@@ -54,6 +57,13 @@ INLINE Operand in_image(Operand operand, index_t first_line) {
     in_image(open_operand(MATRIX(rhs, tile.batch), rhs_strides.column, rhs_strides.row, sizes.n, tile, \
                           RHS_ALONG_K, RHS_ACCESS, TYPE_ID(RHS_TYPE) == ID_U8),                        \
              batch_offset(sizes, rhs_strides, tile.batch))
+
+// The panel of a packed RHS (prepare.cl) that starts at a column, as a matrix of its own.
+INLINE Operand packed_panel(Operand rhs, Sizes sizes, index_t column, int width) {
+    rhs.data += column * sizes.k;
+    rhs.x_count = rhs.k_stride = width;
+    return rhs;
+}
 
 // Here k is in elements.
 INLINE __global const element_t *address_of(Operand operand, index_t x, index_t k) {

@@ -20,8 +20,7 @@
 #define TILE_M (group_m * m0)
 #define TILE_N (group_n * n0)
 
-__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) VECTOR_HINT
-void matmul(MATMUL_PARAMETERS) {
+__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void matmul(MATMUL_PARAMETERS) {
     __local sum_t slices[group_k * SLICE_PITCH(TILE_M, TILE_N)];
     const Tile tile = find_tile(sizes, grid, ITEMS, TILE_M, TILE_N);
 

@@ -87,8 +87,7 @@ INLINE void read_fragments(Fragments *to, __local const word_t *lhs, __local con
             *(__local const WIDE(WORD, RUN_N) *)(rhs + LINE(k, TILE_N) + j * group_n);
 }
 
-__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) VECTOR_HINT
-void matmul(MATMUL_PARAMETERS) {
+__kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void matmul(MATMUL_PARAMETERS) {
     __local word_t memory[2 * STAGE_WORDS > SLICE_WORDS ? 2 * STAGE_WORDS : SLICE_WORDS]
         __attribute__((aligned(16)));
     const Tile tile = find_tile(sizes, grid, ITEMS, TILE_M, TILE_N);

@@ -10,17 +10,23 @@ from tuner.operators.matmul.arguments import Arguments, Split
 from tuner.operators.matmul.problem import MatMulProblem
 from tuner.operators.matmul.supply import PREPARE, RhsImage, Supply, helper_launch
 from tuner.operators.matmul.tiling import SPLIT_EMIT, SPLITS, Tiling
-from tuner.operators.plans import Image, Launch, Plan, Scratch, ceil_div, workspace_fits
+from tuner.operators.plans import Argument, Image, Launch, Plan, Scratch, ceil_div, workspace_fits
 
 Ranges = Mapping[str, Sequence[Value]]
 
 _ADD_SPLITS = kernel_source("matmul/add_splits.cl")
-_CPU_STACK_SUMS = 1 << 14  # CPU runtimes keep a whole work-group's blocks on one thread's stack
+_CPU_STACK_SUMS = 1 << 14  # CPU runtimes keep all of a work-group's items' blocks on one thread's stack
 
 
-def declare(name: str, path: str, helpers: Sequence[str] = (PREPARE,), **parameters: Sequence[int]) -> Family:
-    ranges = parameters | {"split_k": SPLITS}
-    return Family(name, kernel_source(path), ranges, run_time=["split_k"], helpers=[_ADD_SPLITS, *helpers])
+def declare(
+    name: str,
+    path: str,
+    helpers: Sequence[str] = (PREPARE,),
+    run_time: Sequence[str] = (),
+    **parameters: Sequence[int],
+) -> Family:
+    ranges, source = parameters | {"split_k": SPLITS}, kernel_source(path)
+    return Family(name, source, ranges, run_time=[*run_time, "split_k"], helpers=[_ADD_SPLITS, *helpers])
 
 
 class MatMulFamily(ABC):
@@ -59,6 +65,10 @@ class MatMulFamily(ABC):
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
         return self.family.program(config, **defines)
 
+    def own_arguments(self, tiling: Tiling) -> list[Argument]:
+        """What its kernel takes after MATMUL_PARAMETERS."""
+        return []
+
     def valid(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
         if not (self.exists_on(device) and self.holds_together(problem, config)):
             return False
@@ -67,7 +77,7 @@ class MatMulFamily(ABC):
         return (
             tiling.items <= min(device.max_group_items, device.max_group_shape[0])
             and tiling.local_bytes <= self.local_limit(device)
-            and not (device.is_cpu and tiling.rows * tiling.columns > _CPU_STACK_SUMS)
+            and not (device.is_cpu and tiling.items > 1 and tiling.rows * tiling.columns > _CPU_STACK_SUMS)
             and workspace_fits(self.supply(problem, config).workspace | partials, device)
         )
 
@@ -100,7 +110,6 @@ class MatMulFamily(ABC):
             **arguments.output_defines(tiling.emit, device),
             **supply.lhs.defines(problem, tiling.vector, device),
             **supply.rhs.defines(problem, tiling.vector, device),
-            "EXPLICIT_VECTORS": device.is_cpu,
         }
         program = self.program(problem, config, defines)
         if problem.is_quantized:
@@ -108,7 +117,7 @@ class MatMulFamily(ABC):
 
         steps = list(supply.steps(arguments, device))
         operands = [*supply.lhs.arguments(arguments), *supply.rhs.arguments(arguments), supply.texture]
-        operands.append(arguments.grid(tiling.rows, tiling.columns))
+        operands += [arguments.grid(tiling.rows, tiling.columns), *self.own_arguments(tiling)]
         sizes = (tiling.groups(problem) * split.parts * tiling.items,), (tiling.items,)
         launches = [
             *(step.launch for step in steps if not step.is_once),

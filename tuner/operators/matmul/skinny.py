@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from tuner.device import Device, Program
 from tuner.operators.families import Config, Value
-from tuner.operators.matmul.direct import cpu_vector
 from tuner.operators.matmul.family import MatMulFamily, Ranges, declare
 from tuner.operators.matmul.problem import MatMulProblem
 from tuner.operators.matmul.tiling import Tiling, up_to
@@ -26,7 +25,7 @@ class Skinny(MatMulFamily):
         group_n=_GROUPS,
         group_k=(2, 4, 8, 16, 32, 64, 128, 256),
         steps=(1, 2, 4),
-        vector=(4, 8, 16),
+        vector=(4, 8),
         rhs_image=(0, 1),
     )
 
@@ -51,28 +50,17 @@ class Skinny(MatMulFamily):
 
     def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
         is_skinny = min(problem.m, problem.n) <= _MOST_SHORT_SIDE
-        if (
-            not is_skinny
-            and problem.batch * problem.m * problem.n > _FEW_SUMS_PER_UNIT * device.compute_units
-        ):
+        has_few_sums = problem.batch * problem.m * problem.n <= _FEW_SUMS_PER_UNIT * device.compute_units
+        if device.is_cpu or not (is_skinny or has_few_sums):
             return
         short, long = ("n", "m") if problem.m > problem.n else ("m", "n")
-        vector = cpu_vector(device) if device.is_cpu else _vector(problem)
+        vector = _vector(problem)
         shared: Ranges = {
             f"{short}0": up_to(_BLOCKS, min(problem.m, problem.n))[-3:],
             "vector": (vector,),
             "k0": (vector,),
         }
-        if device.is_cpu:
-            yield {
-                **shared,
-                f"{long}0": (4, vector),
-                "group_m": (1,),
-                "group_n": (1,),
-                "group_k": (2,),
-                "steps": (1,),
-            }
-        elif _larger_along_k(problem):
+        if _larger_along_k(problem):
             blocks = {
                 f"{long}0": (1, 2, 4, 8),
                 f"group_{short}": (1, 2, 4),
@@ -88,8 +76,6 @@ class Skinny(MatMulFamily):
             yield {**shared, **blocks, "group_k": (2, 4, 8, 16, 32, 64, 128), "k0": (4, 8)}
 
     def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
-        if device.is_cpu:
-            return bool(config.m0 * config.n0 <= 8 * config.vector)
         tiling = self.tiling(problem, config)
         return bool(
             64 <= tiling.items <= 512

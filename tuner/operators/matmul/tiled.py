@@ -47,23 +47,10 @@ class Tiled(MatMulFamily):
         return bool(config.tile_k >= 4 * config.group_k and config.m0 * config.group_m % config.vector == 0)
 
     def ranges(self, problem: MatMulProblem, device: Device) -> Iterator[Ranges]:
-        if device.is_cpu:
-            yield {
-                "m0": (4, 6),
-                "n0": (8, 16),
-                "group_m": (8,),
-                "group_n": (4,),
-                "group_k": (1,),
-                "tile_k": (32,),
-                "vector": (8,),
-                "rhs_image": (0,),
-            }
-        elif min(problem.m, problem.n) > 4:
+        if min(problem.m, problem.n) > 4 and not device.is_cpu:
             yield {"vector": (4, 8) if problem.element_bytes == 2 else (4,)}
 
     def is_promising(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
-        if device.is_cpu:
-            return True
         sums, blocks = config.m0 * config.n0, config.group_m * config.group_n
         items, depth = blocks * config.group_k, config.tile_k // config.group_k
         if not (64 <= items <= 512 and blocks >= 16 and sums <= 128 and 8 <= depth <= 2048 // sums):
