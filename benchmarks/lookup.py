@@ -2,31 +2,37 @@
 
     python benchmarks/lookup.py [TABLE]
 
-Without a table, one of the general workload's size is compiled from invented timings.
+The table is by default the H100's. Lookups are made as on its device, which need not be present.
 """
 
 import argparse
 import os
-import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import pyopencl as cl
 
 import tuner
-from tuner.compiler import merge_trials
 from tuner.device import describe
-from tuner.operators import key_of
 from tuner.operators.matmul import MATMUL
-from tuner.store import Stage, Status, Trial
 from tuner.tables import choices, read_table
 from tuner.workloads import read_workload
 
+HERE, ROUNDS = Path(__file__).parent, 30
+SHIPPED = HERE.parent / "heuristics" / "nvidia-h100-80gb-hbm3-132cu.json"
+DESKTOP_GPU = {
+    "is_cpu": False,
+    "max_group_items": 1024,
+    "local_bytes": 48 << 10,
+    "has_fast_local_memory": True,
+    "max_buffer_bytes": 16 << 30,
+}
 BARE = """
 import numpy as np, pyopencl as cl, pyopencl.array
 context = cl.Context([cl.get_platforms()[{platform}].get_devices()[{place}]])
@@ -43,29 +49,16 @@ tuner.matmul(x, x)
 """
 
 
-def invent_table(path, device):
-    draws, trials, pools = random.Random(0), [], {}
-    for task in read_workload(["general"]).tasks:
-        operator, key = task.operator, key_of(task.problem)
-        kind = operator.name, *(value for value in key.values() if type(value) is not int)
-        if kind not in pools:
-            candidates = operator.candidates(task.problem, device)
-            pools[kind] = draws.sample(candidates, min(24, len(candidates)))
-        for config in pools[kind]:
-            timing = Stage.CONFIRM, Status.OK, draws.uniform(10, 20), 0.01
-            trials.append(
-                Trial(device.identity, operator.name, key, config, operator.family(config).version, *timing)
-            )
-    merge_trials(trials, path)
+def median_us(action, problems):
+    """Over the problems, of each one's best time. Each call gets a copy, as a problem caches its layout."""
 
+    def once(problem):
+        fresh, start = replace(problem), time.perf_counter()
+        action(fresh)
+        return time.perf_counter() - start
 
-def median_us(action, cases):
-    times = []
-    for case in cases:
-        start = time.perf_counter()
-        action(*case)
-        times.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(times)
+    rounds = [list(map(once, problems)) for _ in range(ROUNDS)]
+    return 1e6 * statistics.median(map(min, *rounds))
 
 
 def time_lookups(path, device):
@@ -73,20 +66,17 @@ def time_lookups(path, device):
     table = read_table(path)
     seconds = time.perf_counter() - start
     print(f"reading {len(table.entries)} entries, {path.stat().st_size / 1e6:.2f} MB: {1e3 * seconds:.0f} ms")
-    device = replace(device, identity=table.device)
+    if table.device.key != device.identity.key:
+        device = replace(device, identity=table.device, **DESKTOP_GPU)
     tuned = [MATMUL.problem(**entry.key) for entry in table.entries if entry.operator == MATMUL.name]
-    unseen = [replace(problem, m=problem.m + more) for more in (3, 5, 7) for problem in tuned]
+    unseen = [task.problem for task in read_workload(HERE / "unseen.csv", dtypes=["f32", "f16"]).tasks]
     for name, problems in (("tuned", tuned), ("unseen", unseen)):
-        picks = [
-            (problem, next(choices(MATMUL, problem, device, path)).config, device) for problem in problems
-        ]
-        fresh = [(replace(problem),) for problem in problems]  # a problem caches what is derived from it
-        lookup = median_us(lambda problem: next(choices(MATMUL, problem, device, path)), fresh)
-        admits = median_us(MATMUL.admits, [(replace(problem), *rest) for problem, *rest in picks])
-        print(f"lookup of {name} shapes: {lookup:.1f} us, of which Operator.admits takes {admits:.1f} us")
+        sources = Counter(next(choices(MATMUL, problem, device)).source for problem in problems)
+        lookup = median_us(lambda problem: next(choices(MATMUL, problem, device)), problems)
+        print(f"lookup of {name} shapes: {lookup:.1f} us, giving {dict(sources)}")
 
 
-def time_first_result(path):
+def time_first_result():
     queue = tuner.queue()
     source = "kernel void twice(global float *x) { x[get_global_id(0)] *= 2; }"
     platform = queue.device.platform
@@ -97,7 +87,7 @@ def time_first_result(path):
     programs = {"bare pyopencl": BARE.format(source=source, **places), "tuner": OURS}
     # As in an installed package, the modules' bytecode is cached.
     bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.environ["TUNER_HOME"]}
-    environment = {**os.environ, **bytecode, "TUNER_TABLES": str(path)}
+    environment = {**os.environ, **bytecode}
     times = {name: [] for name in programs}
     for _ in range(10):
         for name, program in programs.items():
@@ -110,15 +100,14 @@ def time_first_result(path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", nargs="?", type=Path)
+    parser.add_argument("table", nargs="?", type=Path, default=SHIPPED)
     table, device = parser.parse_args().table, describe(tuner.queue().device)
     print(device.identity)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNER_HOME"] = folder
-        if table is None:
-            invent_table(table := Path(folder) / "table.json", device)
-        time_lookups(table.absolute(), device)
-        time_first_result(table.absolute())
+        os.environ["TUNER_TABLES"] = str(table.absolute())
+        time_lookups(table, device)
+        time_first_result()
 
 
 if __name__ == "__main__":

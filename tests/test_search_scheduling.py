@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,9 @@ from scaling import Scale
 from simulation import SimulatedStation, simulate
 
 from tuner.operators import Work
-from tuner.search import scheduler
+from tuner.operators.matmul import MATMUL
+from tuner.search import campaign, scheduler
+from tuner.search.shortlists import Shortlist
 from tuner.search.turns import DeviceLock
 from tuner.store import Stage
 
@@ -117,3 +120,38 @@ def test_two_holders_of_a_device_take_turns(queue):
         order.append("first")
     thread.join()
     assert order == ["first", "second"]
+
+
+def test_a_crowded_workload_is_searched_a_few_tasks_at_a_time_around_earlier_winners(home, monkeypatch):
+    for name, value in (("_MOST_OPEN", 2), ("_SHORTEST_SHORTLIST", 12), ("_SHORTLISTED_PER_S", 0)):
+        monkeypatch.setattr(scheduler, name, value)
+    operator = Scale(groups=range(1, 101))
+    operator.families = [replace(operator.families[0], run_time=("kind",))]
+    tasks = [operator.task(4096 + 64 * more) for more in range(8)]
+    device = station(lambda trial: 50 if trial.config.group == 77 else 100)
+    simulate(home, device, tasks[:1])
+    report, trials = simulate(home, device, tasks[1:])
+    assert [(result.best.group, result.confirmed) for result in report.tasks] == [(77, True)] * 7
+    assert all(result.trials <= 14 for result in report.tasks)
+    stages = [trial.stage for trial in trials if trial.key["n"] >= 4160]
+    assert Stage.SEARCH in stages[stages.index(Stage.CONFIRM) :]  # finals do not wait for the end
+
+
+def test_a_shortlist_has_favourites_their_neighbours_and_every_family():
+    problem = MATMUL.problem(m=16, n=512, k=512)
+    configs = MATMUL.candidates(problem, DESKTOP_GPU)
+    favourite = MATMUL.build_of(configs[len(configs) // 2])
+    chosen = Shortlist(200, [favourite]).among(configs, MATMUL, problem, DESKTOP_GPU)
+    assert 200 <= len(set(chosen)) == len(chosen) < 215 < len(configs)
+    assert {config.family for config in chosen} == {config.family for config in configs}
+    changes = [len(vars(MATMUL.build_of(c)).items() - vars(favourite).items()) for c in chosen]
+    assert changes.count(0) == sum(MATMUL.build_of(config) == favourite for config in configs)
+    assert changes.count(1) >= 5
+
+
+def test_a_budget_that_is_spent_on_starting_up_still_times_something(home, monkeypatch):
+    monkeypatch.setattr(campaign, "_LEEWAY_FOR_FINALS", 0)
+    late, ready_at = station(), time.monotonic() + 0.3
+    late.poll = lambda timeout: SimulatedStation.poll(late, timeout) if time.monotonic() > ready_at else []
+    report, _ = simulate(home, late, [Scale().task()], budget=0.01)
+    assert report.tasks[0].best_us == 116

@@ -176,7 +176,10 @@ class Operator(ABC, Generic[P]):
         return [family.name for family in self.families if family.name in (names or ())]
 
     def declares(self, config: Config) -> bool:
-        return any(family.name == config.family and not family.mismatch(config) for family in self.families)
+        for family in self.families:
+            if family.name == config.family:
+                return not family.mismatch(config)
+        return False
 
     def admits(self, problem: P, config: Config, device: Device) -> bool:
         """Whether a configuration from anywhere is declared, valid and within the device's limits."""

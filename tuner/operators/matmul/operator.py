@@ -3,6 +3,7 @@
 from __future__ import annotations  # or np.random would be imported for them
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config
 from tuner.operators.geometry import Cut, Geometry, Loop
 from tuner.operators.matmul import reference
+from tuner.operators.matmul.blocked import Blocked
 from tuner.operators.matmul.direct import Direct
 from tuner.operators.matmul.family import MatMulFamily
 from tuner.operators.matmul.nvidia import Mma, Wgmma
@@ -25,8 +27,9 @@ from tuner.operators.tensors import Tensor
 
 # In the order in which they are asked for a default.
 _FAMILIES: dict[str, MatMulFamily] = {
-    each.family.name: each for each in (Skinny(), Wgmma(), Mma(), Tiled(), Direct())
+    each.family.name: each for each in (Blocked(), Skinny(), Wgmma(), Mma(), Tiled(), Direct())
 }
+_PADDING, _SHORTEST_FORCED_PART = 128, 1 << 13  # generous bounds, in elements
 _SMALL_INTEGERS = (-3, 3)
 _MOST_BYTES_FOR_ROUNDING_CHECK = 1 << 24
 
@@ -75,7 +78,13 @@ class MatMulOperator(Operator[MatMulProblem]):
         return _FAMILIES[config.family].valid(problem, config, device)
 
     def admits(self, problem: MatMulProblem, config: Config, device: Device) -> bool:
-        return self.declares(config) and self.valid(problem, config, device)  # which covers every limit
+        """`valid` covers every limit, but lays out both operands to do so, which a lookup is spared."""
+        if not self.declares(config):
+            return False
+        kind = problem.dtype, problem.lhs_along_k, problem.rhs_along_k
+        if _has_room_to_spare(problem, config, device) and _suits_the_kind(config, device, *kind):
+            return _FAMILIES[config.family].holds_together(problem, config)
+        return self.valid(problem, config, device)
 
     def candidates(self, problem: MatMulProblem, device: Device) -> Sequence[Config]:
         found = (config for each in _families_on(device) for config in each.candidates(problem, device))
@@ -109,6 +118,20 @@ class MatMulOperator(Operator[MatMulProblem]):
 
     def features(self, problem: MatMulProblem, config: Config, device: Device) -> Sequence[float]:
         return _FAMILIES[config.family].tiling(problem, config).features(problem, config.split_k, device)
+
+
+def _has_room_to_spare(problem: MatMulProblem, config: Config, device: Device) -> bool:
+    """Whether any workspace fits: a padded copy of an operand, or sums for each part of K."""
+    m, n, k = problem.m + _PADDING, problem.n + _PADDING, problem.k + _PADDING
+    words = problem.batch * ((m + n) * k + m * n * (config.split_k + k // _SHORTEST_FORCED_PART))
+    return bool(4 * words <= device.max_buffer_bytes and not vars(config).get("rhs_image"))
+
+
+@lru_cache(maxsize=4096)
+def _suits_the_kind(config: Config, device: Device, dtype: str, lhs_along_k: bool, rhs_along_k: bool) -> bool:
+    """A work-group needs no more for any sizes than it does for round ones."""
+    problem = MatMulProblem(1024, 1024, 1024, dtype=dtype, adj_lhs=not lhs_along_k, adj_rhs=rhs_along_k)
+    return _FAMILIES[config.family].valid(problem, config, device)
 
 
 def _families_on(device: Device) -> list[MatMulFamily]:
