@@ -62,6 +62,11 @@ def test_the_figures_follow_from_the_timings_and_counts(results, tmp_path):
     assert "3 ms saved of the workload's 5 ms 2.50x faster" in text
 
 
+def test_the_headline_says_what_it_leaves_out(results, tmp_path):
+    invoke("report", results, "-o", tmp_path / "page.html", "--workload", "m=64..65,n=64,k=64")
+    assert "of the workload's 40 us, leaving out 1 problem whose" in Page(tmp_path / "page.html").text
+
+
 def test_a_problem_counts_as_in_the_latest_run_that_had_it(tmp_path, configs):
     path, times = tmp_path / "results.db", dict(zip(configs, (40, 10), strict=False))
     for problem, calls, name in ((SMALL, 7, "old"), (LARGE, 10, "ffn"), (SMALL, 90, "attention")):

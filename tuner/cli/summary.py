@@ -90,7 +90,8 @@ def _print_gains(results: Sequence[TaskResult], as_json: bool) -> None:
         mean = geometric_mean(default / best for _, default, best in timed)
         before = sum(count * default for count, default, _ in timed)
         after = sum(count * best for count, _, best in timed)
-        whole = f"The workload: {duration(before)} by default, {duration(after)} tuned."
+        part = "The workload" if len(timed) == len(results) else f"{len(timed)} of {len(results)} problems"
+        whole = f"{part}: {duration(before)} by default, {duration(after)} tuned."
         say(f"\nSpeedup: {ratio(mean)} (geometric mean). {whole}", stderr=as_json, style="bold")
 
 

@@ -28,11 +28,14 @@ class Failure(NamedTuple):
 def failures(trials: Sequence[Trial]) -> list[Failure]:
     failed = (trial for trial in trials if trial.status is not Status.OK)
     groups = grouped(failed, lambda trial: (trial.status.value, trial.config.family, trial.version))
-    found = (
-        Failure(kind, _title(of), len(of), f"{of[0].config}: {of[0].message}".strip(": "))
-        for (kind, *_), of in groups.items()
-    )
+    found = (Failure(kind, _title(of), len(of), _example(of[0])) for (kind, *_), of in groups.items())
     return sorted(found, key=lambda failure: -failure.trials)
+
+
+def _example(trial: Trial) -> str:
+    """A compiler's log comes after much else, so its first error stands for it."""
+    errors = (line for line in trial.message.splitlines() if "error:" in line)
+    return f"{trial.config}: {next(errors, trial.message)}".strip(": ")
 
 
 def progress(records: Sequence[Record], counts: Mapping[ProblemName, float]) -> pd.DataFrame:
