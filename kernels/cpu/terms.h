@@ -23,9 +23,16 @@ INLINE words_t terms_of(words_t words, int term, int zero) {
 }
 
 INLINE sums_t multiply_add(words_t a, words_t b, sums_t sums) {
+    // Intel's compiler finds these instructions in the plain code, but PoCL's does not.
+#if defined(__AVX2__) && vector == 8
+    return sums + __builtin_ia32_pmaddwd256(HALVES(a), HALVES(b));
+#elif defined(__AVX512BW__) && vector == 16
+    return sums + __builtin_ia32_pmaddwd512(HALVES(a), HALVES(b));
+#else
     const products_t products =
         __builtin_convertvector(HALVES(a), products_t) * __builtin_convertvector(HALVES(b), products_t);
     return sums + (products.even + products.odd);
+#endif
 }
 #else
 INLINE words_t terms_of(words_t words, int term, int zero) { return words; }
