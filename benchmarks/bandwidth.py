@@ -78,6 +78,7 @@ def configs(case: Case, device: Device, sweep: bool) -> list[tuner.Config]:
     others = [
         config
         for config in (case.operator.candidates(case.problem, device) if sweep else ())
+        if chosen.family == config.family == "walk"
         if chosen.vector_words // 2 <= config.vector_words and config.group_size >= 128 and config != chosen
         if config.vectors_per_item <= 4 and config.vector_words * config.vectors_per_item >= 4
     ]

@@ -1,5 +1,7 @@
 """The walk that the streaming operators share, over layouts and configurations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -145,6 +147,33 @@ def check_lookup(queue, rng, dtype, shape, lookups, layouts, config, index_dtype
 def test_lookup_never_reads_outside_the_table(queue, dtype, shape, layouts, index_dtype):
     config = tuner.Config("walk", vector_words=4, vectors_per_item=2, group_size=32)
     check_lookup(queue, np.random.default_rng(0), dtype, shape, (3, 7), layouts, config, index_dtype)
+
+
+@kernels
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(
+    ("dtype", "shape", "layouts", "index_dtype"),
+    [
+        ("float32", (5, 16), "dense dense", "int32"),
+        ("uint8", (5, 65), "offset ragged", "int64"),
+        ("float16", (4, 2, 95), "dense offset", "int32"),
+        ("int8", (6, 128), "padded padded", "int64"),
+    ],
+)
+def test_a_cpu_copies_whole_rows(queue, device, monkeypatch, dtype, shape, layouts, index_dtype):
+    if not queue.device.type & cl.device_type.CPU:  # which Oclgrind claims to be too
+        pytest.skip("the family is for CPUs")
+    as_cpu = replace(device, is_cpu=True)
+    monkeypatch.setattr("tuner.runtime.configured.describe", lambda _: as_cpu)
+    config = tuner.Config("rows", piece_words=16, group_size=8)
+    check_lookup(queue, np.random.default_rng(0), dtype, shape, (3, 7), layouts, config, index_dtype)
+
+
+@pytest.mark.parametrize(
+    "layouts", ["transposed dense", "dense stepped", "reversed dense", "dense transposed"]
+)
+def test_rows_with_gaps_are_left_to_the_walk(queue, layouts):
+    check_lookup(queue, np.random.default_rng(0), "float32", (5, 32), (200,), layouts, None, "int32")
 
 
 @pytest.mark.parametrize("seed", seeds(6))
