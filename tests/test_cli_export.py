@@ -84,6 +84,15 @@ def test_a_c_program_runs_the_tables_choice(run_plan, device, home, tmp_path, co
     np.testing.assert_array_equal(np.fromfile(tmp_path / "plans/out.bin", np.float32), (lhs @ rhs).ravel())
 
 
+def test_a_plan_may_have_a_bias_and_an_activation(run_plan, home, tmp_path):
+    invoke("export", "m=5,n=7,k=9", "--bias", "--activation", "relu", "-o", tmp_path)
+    rng = np.random.default_rng(0)
+    lhs, rhs, bias = (rng.integers(-3, 4, shape).astype(np.float32) for shape in ((5, 9), (9, 7), 7))
+    run_plan(tmp_path, lhs=lhs, rhs=rhs, bias=bias)
+    expected = np.maximum(lhs @ rhs + bias, 0)
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "out.bin", np.float32), expected.ravel())
+
+
 def test_a_program_with_an_edited_binary_is_exported_as_that_binary(run_plan, tmp_path):
     (tmp_path / "shift.py").write_text(EDITED)
     invoke("export", "operator=shift,size=3", "--operators", tmp_path / "shift.py", "-o", tmp_path / "plans")
@@ -95,6 +104,8 @@ def test_a_program_with_an_edited_binary_is_exported_as_that_binary(run_plan, tm
 def test_a_call_compiles_nothing_after_building_ahead(home, monkeypatch):
     programs.build.cache_clear()
     invoke("build", "m=24,n=40,k=56,adj_rhs=1")
+    invoke("build", "m=24,n=40,k=56,adj_rhs=1", "--bias", "--activation", "square")
     monkeypatch.setattr(programs, "_compile", lambda *_: pytest.fail("a program was compiled"))
     x = np.ones((40, 56), np.float32)
     assert (tuner.matmul(x[:24], x, adj_rhs=True) == 56).all()
+    assert (tuner.matmul(x[:24], x, adj_rhs=True, bias=x[0, :40], activation="square") == 57**2).all()

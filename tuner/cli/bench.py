@@ -25,6 +25,7 @@ def bench(
 ) -> None:
     """Check and time the default against the table's choice."""
     from tuner.cli.inputs import first_choice, open_device, read_tasks
+    from tuner.cli.output import warn
     from tuner.cli.summary import judged, print_comparisons
     from tuner.device import describe
     from tuner.search import compare
@@ -40,6 +41,8 @@ def bench(
     results, statuses = zip(*(judged(each, *rivals[each.task]) for each in comparisons), strict=True)
     notes = [{"source": choices[t].source, "status": s} for t, s in zip(tasks, statuses, strict=True)]
     print_comparisons(results, notes, as_json)
+    if stale := sum(not choice.verified for choice in choices.values()):
+        warn(f"{stale} of {len(tasks)} choices were tuned with another driver or kernel: see `tuner verify`")
     if failed := sum(status not in ("ok", "skipped") for status in statuses):
         raise ValueError(f"{failed} of {len(tasks)} choices failed")
     if "ok" not in statuses:

@@ -1,6 +1,7 @@
 """tuner build and tuner export"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
     from tuner.runtime.workspace import Lane
     from tuner.workloads import Task
 
+_Bias = Annotated[bool, Option("--bias", help="Give each matmul a bias.")]
+_Activation = Annotated[
+    str | None, Option("--activation", metavar="NAME", help="End each matmul with this activation.")
+]
+
 
 def build(
     sources: Workloads,
@@ -21,6 +27,8 @@ def build(
     dims: Dims = None,
     device: DeviceName = None,
     operators: OperatorFiles = None,
+    bias: _Bias = False,
+    activation: _Activation = None,
 ) -> None:
     """Build a workload's programs ahead, into the cache."""
     from tuner.cli.inputs import read_tasks
@@ -28,7 +36,7 @@ def build(
     from tuner.device.files import cache_folder
     from tuner.tuning import check_writable
 
-    tasks = read_tasks(sources, dtypes, dims, operators)
+    tasks = [_fused(task, bias, activation) for task in read_tasks(sources, dtypes, dims, operators)]
     check_writable(cache_folder() / "programs" / "any.bin")
     programs = {p for planned in _built(tasks, _open_lane(device), table) for p in planned.plan.programs}
     say(f"Programs: {len(programs):,}, cached in {cache_folder()}")
@@ -42,6 +50,8 @@ def export(
     dims: Dims = None,
     device: DeviceName = None,
     operators: OperatorFiles = None,
+    bias: _Bias = False,
+    activation: _Activation = None,
 ) -> None:
     """Write launch plans and kernel sources as plain files."""
     from tuner.cli.inputs import read_tasks
@@ -49,11 +59,23 @@ def export(
     from tuner.cli.plan_files import INDEX, write_plans
     from tuner.tuning import check_writable
 
-    tasks = read_tasks(sources, dtypes, dims, operators)
+    tasks = [_fused(task, bias, activation) for task in read_tasks(sources, dtypes, dims, operators)]
     check_writable(output / INDEX)
     lane = _open_lane(device)
     write_plans(output, list(_built(tasks, lane, table)), lane)
     say(f"Plans: {len(tasks):,}, listed in {output / INDEX}")
+
+
+def _fused(task: "Task", bias: bool, activation: str | None) -> "Task":
+    """Neither changes which kernel wins, so a workload does not name them, but each is another program."""
+    from tuner.operators.activations import Activation
+    from tuner.operators.matmul.problem import BYTE_TYPES, Epilogue, MatMulProblem
+
+    if not isinstance(problem := task.problem, MatMulProblem):
+        return task
+    bias_dtype = "s32" if problem.out_dtype in BYTE_TYPES else problem.out_dtype
+    epilogue = Epilogue(bias=bias_dtype if bias else None, activation=Activation.of(activation))
+    return replace(task, problem=replace(problem, epilogue=epilogue))
 
 
 def _open_lane(device: str | None) -> "Lane":
