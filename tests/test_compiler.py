@@ -168,6 +168,7 @@ def test_timing_its_entries_again_verifies_a_table(table):
     new = {"device": gpu(driver="2"), "operator": Toy(source="two")}
     merge_trials(confirm({1: 12, 2: 6}, **new), table)
     assert [pick(m, table, **new).verified for m in (64, 512, 65)] == [True, False, True]
+    assert pick(600, table, **new).source == "default"  # its neighbour's kernel has changed
     merge_trials(confirm({8: 6}, 512, **new), table)
     assert [pick(m, table, **new).verified for m in (64, 512, 65)] == [True, True, True]
     after = read_table(table)

@@ -1,4 +1,4 @@
-"""Lookup's short cut must agree with the families' own rules."""
+"""Which problems admit a matmul configuration."""
 
 import random
 from collections import Counter
@@ -28,3 +28,10 @@ def test_a_configuration_is_admitted_just_where_it_is_valid(device):
         assert MATMUL.admits(problem, config, limited) == valid, (problem, config, limited.max_buffer_bytes)
         outcomes[valid] += 1
     assert min(outcomes[True], outcomes[False]) > 100
+
+
+@pytest.mark.parametrize("batch", [1, 32])
+def test_a_kernel_for_a_long_k_has_ragged_problems_that_admit_it(batch):
+    problem = MATMUL.problem(batch=batch, m=4096, n=4096, k=4096)
+    config, ragged = MATMUL.default(problem, HOPPER), MATMUL.ragged(problem)
+    assert config.products == 2 and [MATMUL.admits(each, config, HOPPER) for each in ragged] == [True, True]

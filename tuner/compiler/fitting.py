@@ -21,9 +21,7 @@ _MOST_TIMINGS, _MOST_TIMINGS_EACH = 30_000, 300
 _MOST_CONTENDERS = 128
 _PRICE = 0.003  # what offering fewer kernels may cost on the tuned shapes
 _MOST_LOSS = 0.3  # counted for a kernel where it was not timed
-_USEFUL_LOSS = (
-    0.5  # a kernel is offered for a layout, and in a number of parts, only if it once came this close
-)
+_USEFUL_LOSS = 0.5  # a kernel is offered in the layouts and parts in which it once came this close
 
 
 class Row(NamedTuple):
@@ -51,16 +49,15 @@ def fit_model(
             hidden = set(shapes[fold::_FOLDS])
             parts = grouped(rows, lambda row: tuple(fitter.sizes_of(row)) in hidden)  # noqa: B023
             outcomes += fitter.judge(fitter.fit(parts[False], Quality(0, 0, 0, 0)), parts[True])
-        losses, timed = np.array(outcomes).T
-        default = statistics.fmean([row.loss(row.default) for row in rows if row.default] or [math.inf])
-        figures = (
-            math.exp(-losses.mean()),
-            np.percentile(np.exp(-losses), 5),
-            timed.mean(),
-            math.exp(-default),
-        )
-        model = fitter.fit(rows, Quality(*(round(float(figure), 3) for figure in figures)))
+        model = fitter.fit(rows, _quality(outcomes, rows))
     return model if model.kinds else None
+
+
+def _quality(outcomes: Sequence[tuple[float, bool]], rows: Sequence[Row]) -> Quality:
+    losses, timed = np.array(outcomes).T
+    default = statistics.fmean([row.loss(row.default) for row in rows if row.default] or [math.inf])
+    figures = math.exp(-losses.mean()), np.percentile(np.exp(-losses), 5), timed.mean(), math.exp(-default)
+    return Quality(*(round(float(figure), 3) for figure in figures))
 
 
 class _Fitter:
@@ -190,9 +187,10 @@ def _traits(contender: Contender) -> dict[object, float]:
     traits: dict[object, float] = {family: 1.0}
     traits |= dict(enumerate(map(math.log, [*contender.tile, contender.resident])))
     for name, value in contender.config.parameters.items():
-        traits |= (
-            {(family, name, value): 1.0} if isinstance(value, str) else {(family, name): math.asinh(value)}
-        )
+        if isinstance(value, str):
+            traits[family, name, value] = 1.0
+        else:
+            traits[family, name] = math.asinh(value)
     return traits
 
 

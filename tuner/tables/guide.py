@@ -13,7 +13,7 @@ from tuner.operators.problems import key_fields
 from tuner.tables.keys import kind_of, sizes_of
 from tuner.tables.model import Forecast, Kernel, Kind, Model, Neighbours
 from tuner.tables.shelf import Shelf, Source
-from tuner.tables.table import Entry
+from tuner.tables.table import Entry, Fault
 
 Values = tuple[Any, ...]  # of a key's fields, in the problem's own order
 
@@ -41,7 +41,7 @@ class Guide:
             fault.config
             for source in shelf.given + shelf.found
             for fault in source.table.faults
-            if fault.operator == operator.name and fault.version == self._versions.get(fault.config.family)
+            if fault.operator == operator.name and self.is_current(fault)
         }
         self._tiers = [tier for tier in (shelf.given, shelf.found) if tier]
         self._advisors: dict[Values, list[list[Advisor]]] = {}
@@ -56,10 +56,13 @@ class Guide:
             ]
         return found
 
+    def is_current(self, timed: Kernel | Entry | Fault) -> bool:
+        return timed.version == self._versions.get(timed.config.family)
+
     def choice(self, source: Source, kernel: Kernel, build: str, how: str, reason: str) -> Choice:
         if source.is_sibling:
             doubt, how = f"a fallback from the sibling device {source.table.device}", "predicted"
-        elif kernel.version != self._versions.get(kernel.config.family):
+        elif not self.is_current(kernel):
             doubt = "unverified, since the kernel has changed"
         elif build != self.device.build:
             doubt = f"unverified, since the driver was then {build}"
@@ -80,7 +83,7 @@ class Advisor:
         self._size_places = [guide.names.index(name) for name in self._sizes]
         fitted = table.model_for(name, key)
         self._predictor = _Predictor(guide, source, *fitted) if fitted and fitted[0].beats_defaults else None
-        self._lenders = [entry for entry in self.entries.values() if entry.checked]
+        self._lenders = [e for e in self.entries.values() if e.checked and guide.is_current(e)]
 
     def tuned(self, entry: Entry) -> Iterator[Choice]:
         reason = f"tuned for this problem on {entry.date[:10]}: {entry.time_us:g} us"

@@ -52,9 +52,8 @@ def table_timings(operator: Operator[Any], device: Device) -> Iterator[tuple[Key
         for entry in table.entries:
             if entry.operator == operator.name and fields_of(entry.key) not in told:
                 told.add(fields_of(entry.key))
-                for config, time_us in (
-                    dict(_expected(table, entry)) | {entry.config: entry.time_us}
-                ).items():
+                times = dict(_expected(table, entry)) | {entry.config: entry.time_us}
+                for config, time_us in times.items():
                     if operator.declares(config):
                         yield entry.key, config, time_us
 

@@ -3,6 +3,7 @@
 from __future__ import annotations  # or np.random would be imported for them
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -115,6 +116,13 @@ class MatMulOperator(Operator[MatMulProblem]):
 
     def work(self, problem: MatMulProblem) -> Work:
         return Work(2 * problem.batch * problem.m * problem.n * problem.k, super().work(problem).nbytes)
+
+    def ragged(self, problem: MatMulProblem) -> Sequence[MatMulProblem]:
+        """K stays long, or the kernels that are valid only for a long one would never be checked."""
+        side = 320 if problem.batch == 1 else 128
+        m, n = (min(size, side + size % 64) for size in (problem.m, problem.n))
+        k = min(problem.k, 832 + problem.k % 64)
+        return super().ragged(replace(problem, m=m, n=n, k=k, batch=min(problem.batch, 2)))
 
     def features(self, problem: MatMulProblem, config: Config, device: Device) -> Sequence[float]:
         return _FAMILIES[config.family].tiling(problem, config).features(problem, config.split_k, device)
