@@ -23,15 +23,17 @@ INLINE words_t terms_of(words_t words, int term, int zero) {
 }
 
 INLINE sums_t multiply_add(words_t a, words_t b, sums_t sums) {
-    // Intel's compiler finds these instructions in the plain code, but PoCL's does not.
 #if defined(__AVX2__) && vector == 8
     return sums + __builtin_ia32_pmaddwd256(HALVES(a), HALVES(b));
 #elif defined(__AVX512BW__) && vector == 16
     return sums + __builtin_ia32_pmaddwd512(HALVES(a), HALVES(b));
-#else
+#elif defined(__SPIR__)  // Intel's compiler hides those instructions, but finds them in this
     const products_t products =
         __builtin_convertvector(HALVES(a), products_t) * __builtin_convertvector(HALVES(b), products_t);
     return sums + (products.even + products.odd);
+#else
+    const sums_t x = AS(int, vector)(a), y = AS(int, vector)(b);
+    return sums + (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
 #endif
 }
 #else
