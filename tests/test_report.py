@@ -8,6 +8,7 @@ import pytest
 from commands import invoke, store_race
 from devices import DESKTOP_GPU
 
+from tuner.compiler import compiling
 from tuner.operators import key_of
 from tuner.operators.matmul import MATMUL
 from tuner.report import trials
@@ -88,6 +89,18 @@ def test_the_roofs_come_from_the_devices_tables_too_and_never_from_one_problem(t
     invoke("compile", tmp_path / "more.db")
     invoke("report", tmp_path / "one.db", "-o", tmp_path / "page.html")
     assert "25% of the measured roofline" in Page(tmp_path / "page.html").text
+
+
+def test_the_quality_is_the_tables_own_and_is_not_fitted_twice(tmp_path, configs, monkeypatch):
+    for m in range(64, 64 * 17, 64):
+        times = {configs[0]: 2.0 * m, configs[1]: 1.0 * m}
+        store_race(tmp_path / "r.db", DESKTOP_GPU.identity, MATMUL, MATMUL.problem(m=m, n=512, k=512), times)
+    invoke("report", tmp_path / "r.db", "-o", tmp_path / "fitted.html")
+    assert "matmul f32 16 100% 100% 50% 100%" in Page(tmp_path / "fitted.html").text
+    invoke("compile", tmp_path / "r.db")
+    monkeypatch.setattr(compiling, "fit_model", lambda *_: pytest.fail("a model was fitted"))
+    invoke("report", tmp_path / "r.db", "-o", tmp_path / "read.html")
+    assert Page(tmp_path / "read.html").text == Page(tmp_path / "fitted.html").text
 
 
 def test_the_page_is_self_contained_and_users_text_stays_text(results, tmp_path):

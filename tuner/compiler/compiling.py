@@ -20,7 +20,11 @@ from tuner.tables.table import Entry, Fault, Table
 
 
 def compile_table(
-    records: Sequence[Record], old: Table | None = None, operators: Iterable[Operator[Any]] = ()
+    records: Sequence[Record],
+    old: Table | None = None,
+    operators: Iterable[Operator[Any]] = (),
+    *,
+    with_models: bool = True,
 ) -> Table:
     """`records` are of one device, oldest first. What they say nothing of stays as it is in `old`.
 
@@ -37,7 +41,7 @@ def compile_table(
         faulty = {Kernel(fault.config, fault.version) for fault in faults if fault.operator == name}
         merge = _Merge(name, found, old, faulty)
         entries += merge.entries
-        models += merge.models(known.get(name))
+        models += merge.models(known.get(name)) if with_models else []
     return Table(
         old.device if old.date > date_of(unix_ms) else latest.device,
         sorted(entries, key=_place),

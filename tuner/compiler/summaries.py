@@ -16,7 +16,6 @@ class Summary(NamedTuple):
 
     operator: str
     kind: Key
-    example: Key  # one of its problems
     tuned: int  # how many there are
     gain: float  # of their entries over the operator's defaults
     quality: Quality | None  # of its model, over all the kinds that share it
@@ -27,4 +26,4 @@ def summaries(table: Table) -> Iterator[Summary]:
         operator, key = entries[0].operator, entries[0].key
         gains = [entry.default_us / entry.time_us for entry in entries if entry.default_us]
         gain, found = round(statistics.geometric_mean(gains or [1]), 3), table.model_for(operator, key)
-        yield Summary(operator, kind_of(key), key, len(entries), gain, found[0].quality if found else None)
+        yield Summary(operator, kind_of(key), len(entries), gain, found[0].quality if found else None)

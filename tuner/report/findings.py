@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tuner.compiler import summaries
 from tuner.operators import Operator
 from tuner.runtime.recording import spelled
 from tuner.store import Demand
-from tuner.tables import Entry, Table
+from tuner.tables import Entry
 from tuner.tables.keys import Fields, fields_of
 from tuner.workloads import Task
 
@@ -73,21 +72,6 @@ def group_rows(problems: pd.DataFrame) -> Sequence[Mapping[str, Any]]:
     names = problems["operator"].where(~is_major, problems["operator"] + " " + problems["dtype"])
     rows = [{"name": name, **totals(group)} for name, group in problems.groupby(names)]
     return sorted(rows, key=lambda row: -row["before_us"])
-
-
-def quality_rows(table: Table, operators: Operators) -> Sequence[Mapping[str, Any]]:
-    rows: list[dict[str, Any]] = []
-    for each in summaries(table):
-        if each.quality:
-            spelling = spelled(each.kind)
-            with suppress(KeyError, ValueError):
-                operator = operators[each.operator]
-                task = Task(operator, operator.problem(**each.example))
-                spelling = spelled({name: value for name, value in task.fields.items() if name in each.kind})
-            rows.append(
-                {"kind": f"{each.operator} {spelling}", "problems": each.tuned, **each.quality._asdict()}
-            )
-    return sorted(rows, key=lambda row: -row["problems"])
 
 
 def _row(entry: Entry, operators: Operators, demand: Demand) -> dict[str, object]:

@@ -19,12 +19,14 @@ from tuner.tables import Table
 from tuner.tables.shelf import findable_tables
 from tuner.units import duration, ratio
 
+Workloads = Mapping[str, Sequence[Demand]]  # by run
+
 _FEWEST_FOR_ROOFS = 4  # problems: fewer would mostly be compared with themselves
 
 
 def render(
     records: Sequence[Record],
-    workloads: Mapping[str, Sequence[Demand]],
+    workloads: Workloads,
     operators: Iterable[Operator[Any]] = (),
     only: Sequence[Demand] = (),
 ) -> str:
@@ -41,47 +43,51 @@ def render(
         "times": ratio,
     }
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
-    devices = []
-    for found in grouped(records, lambda record: record.trial.device.key).values():
-        table, runs = (
-            compile_table(found, None, known.values()),
-            dict.fromkeys(record.run for record in found),
-        )
-        demands = {name_of(d): d for d in only or (d for run in runs for d in workloads.get(run, ()))}
-        if only:
-            found = [record for record in found if name_of(record.trial) in demands]
-        with charts.style():
-            devices.append(_search(found, table, known) | _gains(found, table, demands, known))
+    by_device = grouped(records, lambda record: record.trial.device.key).values()
+    with charts.style():
+        devices = [_device_part(found, workloads, known, only) for found in by_device]
     return template.render(devices=devices, most_bars=charts.MOST_BARS)
 
 
-def _search(records: Sequence[Record], table: Table, operators: Operators) -> dict[str, object]:
+def _device_part(
+    records: Sequence[Record], workloads: Workloads, operators: Operators, only: Sequence[Demand]
+) -> dict[str, object]:
+    table = compile_table(records, with_models=False)
+    others = [other for _, other in findable_tables() if other.device.key == table.device.key]
+    # Fitting takes longer than all the rest, and the table that the last run wrote has the outcome.
+    fitted = next((other for other in others if other.date == table.date), None)
+    fitted = fitted or compile_table(records, None, operators.values())
+    runs = dict.fromkeys(record.run for record in records)
+    demands = {name_of(d): d for d in only or (d for run in runs for d in workloads.get(run, ()))}
+    if only:
+        records = [record for record in records if name_of(record.trial) in demands]
     measured = [record.trial for record in records]
-    shares, quality = trials.importance(measured), findings.quality_rows(table, operators)
-    held_out = sum(row["problems"] for row in quality)
-    return {
+    shares = trials.importance(measured)
+    return _gains(records, [table, *others], demands, operators) | {
         "identity": table.device,
         "date": table.date[:10],
         "trials": len(records),
         "failures": trials.failures(measured),
-        "quality": quality,
-        "mean_quality": sum(row["mean"] * row["problems"] / held_out for row in quality),
+        "models": fitted.models,
         "importance": {family: charts.importance(shares[family], family) for family in shares},
     }
 
 
 def _gains(
-    records: Sequence[Record], table: Table, demands: Mapping[ProblemName, Demand], operators: Operators
+    records: Sequence[Record],
+    tables: Sequence[Table],
+    demands: Mapping[ProblemName, Demand],
+    operators: Operators,
 ) -> dict[str, object]:
+    """The first table is that of the records. The others only raise the roofs."""
     tried = Counter(name_of(record.trial) for record in records if record.trial.stage is not Stage.RAGGED)
     timed = [
         (entry, demands.get(name_of(entry)) or Demand(entry.operator, entry.key, 1))
-        for entry in table.entries
+        for entry in tables[0].entries
         if entry.default_us and name_of(entry) in tried
     ]
     if not timed:
         return {"problems": ()}
-    tables = [table, *(other for _, other in findable_tables() if other.device.key == table.device.key)]
     roofs = findings.roofs_of((entry for each in tables for entry in each.entries), operators)
     problems = findings.problem_table(timed, operators, roofs)
     problems["trials"] = problems["problem"].map(tried.get)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.operators import Key, Operator, key_of
+from tuner.operators import Operator, key_of
 from tuner.runtime.recording import spelled
 
 
@@ -26,13 +26,7 @@ class Task:
 
     @property
     def spelling(self) -> str:
-        """The problem as a command takes it."""
-        operator = {} if self.operator.name == "matmul" else {"operator": self.operator.name}
-        return spelled({**operator, **self.fields})
-
-    @property
-    def fields(self) -> Key:
-        """The problem's key, with its dtype but no other field that goes without saying."""
+        """The problem as a command takes it, with its dtype but no other field that goes without saying."""
         key = key_of(self.problem)
         fields = dict(key)
         for name in (name for name in key if name != "dtype"):
@@ -40,4 +34,5 @@ class Task:
             with suppress(TypeError, ValueError):
                 if key_of(self.operator.problem_type(**others)) == key:
                     fields = others
-        return fields
+        operator = {} if self.operator.name == "matmul" else {"operator": self.operator.name}
+        return spelled({**operator, **fields})
