@@ -74,7 +74,7 @@ def roofline(problems: pd.DataFrame, roofs: Roofs) -> str:
         peak = roofs.operations.get(str(dtype), np.inf)
         roof = np.minimum(peak, span * roofs.nbytes)
         drawn = roof <= max(roofs.operations.values(), default=np.inf)
-        label = f"{dtype}: {peak / 1e3:,.0f} G/s" if peak < np.inf else "memory's roof"
+        label = f"{dtype}: {peak / 1e3:,.0f} G/s" if peak < np.inf else "no arithmetic roof found"
         [line] = axes.plot(span[drawn], roof[drawn] / 1e3, linewidth=1, label=label.strip(": "))
         x, rate = intensity[group.index], group["operations"] / 1e3
         axes.vlines(x, rate / group["default_us"], rate / group["tuned_us"], color=_DEFAULT, linewidth=0.6)
