@@ -9,17 +9,19 @@ from devices import DESKTOP_GPU, WIDE_CPU
 from matmul_cases import Case, draw_case, pick
 
 from tuner import Config
-from tuner.operators.matmul import MATMUL, blocked
+from tuner.operators.matmul import MATMUL
+from tuner.operators.matmul.cpu import blocked
 
 FORMS = {
     "staged": {"rhs_staged": 1},
     "packed": {"rhs_packed": 1},
     "in place": {},
     "along k": {},
+    "transposed": {"transposed": 1},
 }
 PLAIN = Config(
     "blocked", m0=6, n0=16, k0=1, vector=8, tile_m=24, tile_n=32, tile_k=16,
-    rhs_staged=0, rhs_packed=0, prefetching=1, split_k=1,
+    rhs_staged=0, rhs_packed=0, transposed=0, prefetching=1, split_k=1,
 )  # fmt: skip
 SHAPES = [(61, 101, 237), (48, 64, 128), (2, 35, 2), (29, 2, 33), (3, 7, 1)]
 
@@ -39,6 +41,8 @@ def run_draw(queue, form, dtype, draw, shapes, **fixed):
         config = config.replace(k0=vector, n0=pick(rng, (1, 3, 4)))
     elif form == "in place":
         case.adj_rhs = False
+    elif form == "transposed":
+        config = config.replace(rhs_staged=int(not case.adj_lhs))
     for m, n, k in shapes:
         case.options["config"] = config.replace(**FORMS[form], split_k=pick(rng, (1, 1, 3)), **fixed)
         case.check(queue, rng, m, n, k)
@@ -61,7 +65,7 @@ def test_drawn_configuration_on_tiny_shapes(queue, device, monkeypatch, form, dt
         pytest.skip("only Oclgrind finds more on these than the larger shapes do")
     # It counts as a GPU, with a GPU's local memory, and has no prefetch instruction.
     monkeypatch.setattr("tuner.runtime.configured.describe", lambda _: replace(device, is_cpu=True))
-    monkeypatch.setattr(blocked, "_PANELS_BYTES", 8 << 10)
+    monkeypatch.setattr(blocked, "PANELS_BYTES", 8 << 10)
     run_draw(queue, form, dtype, draw + 1001, [(9, 37, 70), (2, 2, 3)], prefetching=0)
 
 

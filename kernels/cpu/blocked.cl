@@ -15,6 +15,7 @@
 //   tile_m, tile_n, tile_k  the most that a tile takes at once; the host evens them out over the problem
 //   rhs_staged              copy each tile_k of the panels to local memory first
 //   rhs_packed              read panels that prepare.cl made; with neither, the RHS is read where it lies
+//   transposed              compute the result's transpose: the operands, and M and N, change places
 //   prefetching             ask for the next strip, panels and results while multiplying these
 //   split_k                 parts of K, each with its own work-items
 
@@ -22,6 +23,21 @@
 
 #include "cpu/prefetch.h"
 #include "cpu/registers.h"
+
+#if transposed
+#define OPEN_STRIPS OPEN_RHS
+#define OPEN_PANELS OPEN_LHS
+#else
+#define OPEN_STRIPS OPEN_LHS
+#define OPEN_PANELS OPEN_RHS
+#endif
+
+INLINE Tile tile_of(Sizes sizes, Grid grid, count_t group, int rows, int columns) {
+    Tile tile = tile_of_group(sizes, grid, group, transposed ? columns : rows, transposed ? rows : columns);
+    const index_t row = tile.row;
+    if (transposed) tile.row = tile.column, tile.column = row;
+    return tile;
+}
 
 INLINE Operand panel_of(Operand rhs, Sizes sizes, index_t column, index_t k, int depth) {
     return rhs_packed ? part_of(packed_panel(rhs, sizes, column, n0), 0, k, depth) : part_of(rhs, column, k, depth);
@@ -45,20 +61,21 @@ void matmul(MATMUL_PARAMETERS, int tile_m, int tile_n, int tile_k) {
     Block blocks[BLOCKS_BYTES / sizeof(Block)] __attribute__((aligned(CACHE_LINE)));
 
     // Runtimes give each thread a run of work-groups, so the following tile is most likely this thread's too.
-    const Tile tile = tile_of_group(sizes, grid, get_global_id(0), tile_m, tile_n);
-    const Tile following = tile_of_group(sizes, grid, get_global_id(0) + 1, tile_m, tile_n);
-    const Operand lhs = OPEN_LHS(tile), rhs = OPEN_RHS(tile);
+    const Tile tile = tile_of(sizes, grid, get_global_id(0), tile_m, tile_n);
+    const Tile following = tile_of(sizes, grid, get_global_id(0) + 1, tile_m, tile_n);
+    const Operand lhs = OPEN_STRIPS(tile), rhs = OPEN_PANELS(tile);
     const Output output = OPEN_OUTPUT(tile.batch, tile.split);
-    const int rows = min((index_t)tile_m, sizes.m - tile.row), columns = min((index_t)tile_n, sizes.n - tile.column);
+    const int rows = min((index_t)tile_m, lhs.x_count - tile.row);
+    const int columns = min((index_t)tile_n, rhs.x_count - tile.column);
     const int down = steps_over(rows, m0), across = steps_over(columns, n0);
 
     Factors from = {.strip = strip};
     sum_t surplus = 0;
 #if QUANTIZED
-    from.lhs_zero = HAS_LHS_ZERO ? scalars.lhs_zero : 0;
-    from.rhs_zero = HAS_RHS_ZERO ? scalars.rhs_zero : 0;
+    const int2 zeros = {HAS_LHS_ZERO ? scalars.lhs_zero : 0, HAS_RHS_ZERO ? scalars.rhs_zero : 0};
+    from.lhs_zero = zeros[transposed], from.rhs_zero = zeros[!transposed];
     // The epilogue adds the zero points' product for every k. The terms have it already, even past K's end.
-    surplus = steps_over(tile.k_end - 4 * tile.k_first, 4 * k0) * 4 * k0 * from.lhs_zero * from.rhs_zero;
+    surplus = steps_over(tile.k_end - 4 * tile.k_first, 4 * k0) * 4 * k0 * zeros.x * zeros.y;
 #endif
 
     bool is_last = false;
@@ -70,8 +87,8 @@ void matmul(MATMUL_PARAMETERS, int tile_m, int tile_n, int tile_k) {
 
         const Tile next = is_last ? following : tile;
         const index_t next_k = is_last ? following.k_first : k + tile_k;
-        const Operand next_lhs = part_of(OPEN_LHS(next), next.row, next_k, tile_k);
-        const Operand next_rhs = panel_of(OPEN_RHS(next), sizes, next.column, next_k, tile_k);
+        const Operand next_lhs = part_of(OPEN_STRIPS(next), next.row, next_k, tile_k);
+        const Operand next_rhs = panel_of(OPEN_PANELS(next), sizes, next.column, next_k, tile_k);
         Ahead next_panels = panels_ahead(next_rhs, sizes, tile_n, down * across);
 
         for (int i = 0; i < rows; i += m0) {
@@ -86,11 +103,11 @@ void matmul(MATMUL_PARAMETERS, int tile_m, int tile_n, int tile_k) {
                 if (prefetching) {
                     take_turn(&next_strip);
                     take_turn(&next_panels);
-                    if (is_last) prefetch_results(&output, tile.row + i + m0, tile.column + j);
+                    if (is_last && !transposed) prefetch_results(&output, tile.row + i + m0, tile.column + j);
                 }
                 from.rhs = panel_of(rhs, sizes, tile.column + j, k, tile_k);
                 multiply_block(block, is_first, from, rows - i, columns - j);
-                if (is_last) emit_block(&output, block, tile.row + i, tile.column + j, surplus);
+                if (is_last) emit_block(&output, block, tile.row + i, tile.column + j, min(m0, rows - i), surplus);
             }
         }
     }

@@ -76,17 +76,18 @@ INLINE void multiply_block(Block *block, bool is_first, Factors from, int rows, 
     }
 }
 
-INLINE emitted_t sums_of(const Block *block, int i, int j, sum_t surplus) {
-#if k0 == 1
-    return block->sums[i][j] - surplus;
+// The sums of EMIT columns from j on.
+INLINE emitted_t sums_of(const Block *block, int i, int j) {
+#if EMIT > 1
+    return block->sums[i][j / SPAN];
 #else
     sum_t sum = 0;
-    UNROLL for (int lane = 0; lane < vector; lane++) sum += block->sums[i][j][lane];
-    return sum - surplus;
+    UNROLL for (int lane = 0; lane < k0; lane++) sum += block->sums[i][j / SPAN][j % SPAN + lane];
+    return sum;
 #endif
 }
 
-// The output from a block's corner on. The compiler knows its width and steps, so it loads and stores whole vectors.
+// The output from a block's corner on. Knowing its width and its steps, the compiler moves whole vectors.
 INLINE Output output_of_block(Output output, index_t row, index_t column) {
     output.out += row * output.out_strides.row + column * output.out_strides.column;
     output.c += row * output.c_strides.row + column;
@@ -97,18 +98,21 @@ INLINE Output output_of_block(Output output, index_t row, index_t column) {
     return output;
 }
 
-INLINE void emit_block(const Output *output, const Block *block, index_t row, index_t column, sum_t surplus) {
-    const int rows = min((index_t)m0, output->sizes.m - row);
-    const bool is_dense = (!HAS_BIAS || output->bias_strides.column == 1) && (!HAS_C || output->c_strides.column == 1);
-    if (k0 == 1 && is_dense && output->sizes.splits == 1 && column + n0 <= output->sizes.n) {
+INLINE void emit_block(const Output *output, const Block *block, index_t row, index_t column, int rows,
+                       sum_t surplus) {
+    const bool is_dense =
+        (!HAS_BIAS || output->bias_strides.column == 1) && (!HAS_C || output->c_strides.column == 1);
+    if (EMIT > 1 && is_dense && output->sizes.splits == 1 && column + n0 <= output->sizes.n) {
         const Output own = output_of_block(*output, row, column);
-        UNROLL_BY((QUANTIZED ? 1 : REGISTERS)) for (int j = 0; j < REGISTERS; j++) {
-            const Columns columns = open_columns(&own, j * SPAN);
+        UNROLL_BY((QUANTIZED ? 1 : REGISTERS)) for (int j = 0; j < n0; j += EMIT) {
+            const Columns columns = open_columns(&own, j);
             UNROLL_BY(1) for (int i = 0; i < rows; i++)
-                store_results(&own, i, columns, CONVERT(TOTAL, EMIT)(sums_of(block, i, j, surplus)));
+                store_results(&own, i, columns, CONVERT(TOTAL, EMIT)(sums_of(block, i, j) - surplus));
         }
-    } else {
-        UNROLL_BY(1) for (int i = 0; i < rows; i++) UNROLL_BY(1) for (int j = 0; j < REGISTERS; j++)
-            emit(output, row + i, column + j * SPAN, sums_of(block, i, j, surplus));
+        return;
+    }
+    UNROLL_BY(1) for (int i = 0; i < rows; i++) UNROLL_BY(1) for (int j = 0; j < n0; j += EMIT) {
+        const emitted_t sums = sums_of(block, i, j) - surplus;
+        emit(output, transposed ? column + j : row + i, transposed ? row + i : column + j, sums);
     }
 }

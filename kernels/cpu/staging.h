@@ -2,11 +2,14 @@
 
 #include "cpu/terms.h"
 
+#define STRIP_ALONG_K (transposed ? RHS_ALONG_K : LHS_ALONG_K)
+#define PANEL_ALONG_K (transposed ? LHS_ALONG_K : RHS_ALONG_K)
+
 // A strip is m0 rows of the LHS. It keeps the order of memory, and has a plane for each term.
-#define STRIP_WIDTH (LHS_ALONG_K ? m0 : (m0 + vector - 1) / vector * vector)
+#define STRIP_WIDTH (STRIP_ALONG_K ? m0 : (m0 + vector - 1) / vector * vector)
 #define STRIP_DEPTH (MOST_STRIP_DEPTH + 16)  // a power of two would put its rows in the same cache sets
 #define STRIP_AT(i, k, term) \
-    ((term) * STRIP_WIDTH * STRIP_DEPTH + BLOCK_INDEX(LHS_ALONG_K, i, k, STRIP_WIDTH, STRIP_DEPTH))
+    ((term) * STRIP_WIDTH * STRIP_DEPTH + BLOCK_INDEX(STRIP_ALONG_K, i, k, STRIP_WIDTH, STRIP_DEPTH))
 #define STRIP_WORDS STRIP_AT(0, 0, TERMS)
 
 // A panel is n0 columns of the RHS, one k after another. A spare k keeps panels in different sets too.
@@ -14,18 +17,18 @@
 #define PANEL_PITCH(depth) PANEL_AT(0, (depth) + 1, 0)
 
 INLINE void stage_strip_step(word_t *to, Operand lhs, int zero, bool check_k) {
-    UNROLL for (int i = 0; i < m0; i += LHS_ALONG_K ? 1 : vector) {
+    UNROLL for (int i = 0; i < m0; i += STRIP_ALONG_K ? 1 : vector) {
         const words_t words = read_words(lhs, i, check_k);
         EACH_TERM(term) *(words_t *)(to + STRIP_AT(i, 0, term)) = terms_of(words, term, zero);
     }
 }
 
 INLINE void stage_strip(word_t *to, Operand lhs, int zero) {
-    const int step = LHS_ALONG_K ? vector : 1;
+    const int step = STRIP_ALONG_K ? vector : 1;
     EACH_STEP(lhs, step, 1, stage_strip_step(to, lhs, zero, check_k); to += STRIP_AT(0, step, 0))
 }
 
-#if RHS_ALONG_K
+#if PANEL_ALONG_K
 // Transposes four columns of `vector` words.
 INLINE void stage_four(__local word_t *to, Operand rhs, int zero, bool check_k) {
     words_t words[4];

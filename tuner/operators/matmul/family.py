@@ -65,7 +65,7 @@ class MatMulFamily(ABC):
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
         return self.family.program(config, **defines)
 
-    def own_arguments(self, tiling: Tiling) -> list[Argument]:
+    def own_arguments(self, problem: MatMulProblem, config: Config) -> list[Argument]:
         """What its kernel takes after MATMUL_PARAMETERS."""
         return []
 
@@ -117,7 +117,7 @@ class MatMulFamily(ABC):
 
         steps = list(supply.steps(arguments, device))
         operands = [*supply.lhs.arguments(arguments), *supply.rhs.arguments(arguments), supply.texture]
-        operands += [arguments.grid(tiling.rows, tiling.columns), *self.own_arguments(tiling)]
+        operands += [arguments.grid(tiling.rows, tiling.columns), *self.own_arguments(problem, config)]
         sizes = (tiling.groups(problem) * split.parts * tiling.items,), (tiling.items,)
         launches = [
             *(step.launch for step in steps if not step.is_once),

@@ -15,7 +15,7 @@ from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config
 from tuner.operators.geometry import Cut, Geometry, Loop
 from tuner.operators.matmul import reference
-from tuner.operators.matmul.blocked import Blocked
+from tuner.operators.matmul.cpu import Blocked
 from tuner.operators.matmul.direct import Direct
 from tuner.operators.matmul.family import MatMulFamily
 from tuner.operators.matmul.nvidia import Mma, Wgmma
