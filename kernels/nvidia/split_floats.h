@@ -25,7 +25,7 @@ INLINE void split(const uint *values, bool is_a, uint *highs, uint *lows, uint *
 }
 
 #define B_CHUNKS (PLANE_BYTES / 16)
-#define B_CHUNK_AT(chunk)                                                   \
+#define B_CHUNK_AT(chunk)                                                      \
     (B_ALONG_K ? (uint2)((chunk) / (STAGE_K / 4), (chunk) % (STAGE_K / 4) * 4) \
                : (uint2)((chunk) % tile_n, (chunk) / tile_n * 4))
 
@@ -96,7 +96,7 @@ INLINE void multiply_tile(float sums[FRAGMENTS][SUMS], Feed *feed, Tile tile, Wa
     Factors factors;
     factors.b = planes;
 #define ADD_STAGE_SUMS EACH_SUM(i, j) sums[i][j] += stage_sums[i][j];
-#define SPLIT_A          \
+#define SPLIT_A            \
     EACH_FRAGMENT(i, step) \
         split(a_values[i][step], true, factors.parts[0][i][step], factors.parts[1][i][step], &least);
 

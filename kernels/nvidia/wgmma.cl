@@ -33,12 +33,12 @@ INLINE ulong descriptor(uint operand, bool along_k, uint x, int step) {
 #define A_FACTOR(part, i, step) descriptor(factors->a, A_ALONG_K, FRAGMENT_ROW(i) / 64 * 64, step)
 #endif
 
-#define PRODUCT(instruction, a_part, b_part, step, keep)                                               \
-    UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                           \
-        const ulong b =                                                                                    \
+#define PRODUCT(instruction, a_part, b_part, step, keep)                                             \
+    UNROLL for (int i = 0; i < FRAGMENTS; i++) {                                                     \
+        const ulong b =                                                                              \
             descriptor(factors->b, B_FACTOR_ALONG_K, warp.column, step) + b_part * PLANE_BYTES / 16; \
-        if (keep) instruction(sums[i], A_FACTOR(a_part, i, step), b, "1");                             \
-        else instruction(sums[i], A_FACTOR(a_part, i, step), b, "0");                                  \
+        if (keep) instruction(sums[i], A_FACTOR(a_part, i, step), b, "1");                           \
+        else instruction(sums[i], A_FACTOR(a_part, i, step), b, "0");                                \
     }
 
 // The compiler cannot see products running, and must not move other work on their registers in among them.
