@@ -3,13 +3,14 @@
 python benchmarks/matmul.py [WORKLOAD] [--dtype f32,f16] [--table NAME=FILE] [--clblast-parameters FILE]
 
 `tuner` is what a call gets from the tables that it finds, and `default` what it gets from none.
-Each --table adds a column for F32.
+Each --table adds a column for F32, and so does --constant-rhs.
 --clblast-parameters is JSON: for each shape's name, a "routine" and parameters by kernel.
 --recorded is a CSV with `name` and `clblast_best_us`; the quicker of that and this run's counts.
 """
 
 import argparse
 import csv
+import itertools
 import json
 import os
 import statistics
@@ -53,8 +54,12 @@ def columns(task: Task, options: argparse.Namespace) -> dict[str, dict[str, Any]
     return ways
 
 
-def configure(problem: MatMulProblem, queue: cl.CommandQueue, **way: Any) -> tuner.MatMul:
+def configure(
+    problem: MatMulProblem, queue: cl.CommandQueue, weights: cla.Array | None = None, **way: Any
+) -> tuner.MatMul:
     operands: list[Any] = [MATMUL.tensors(problem)[name].info for name in ("lhs", "rhs")]
+    if weights is not None:
+        operands[1], way["constant_rhs"] = weights, True
     if problem.is_quantized:
         *scales, out = problem.scaling
         operands = [tuner.Quantized(x, q.scale, q.zero_point) for x, q in zip(operands, scales, strict=True)]
@@ -150,10 +155,16 @@ def ours(shape: Shape, queue: cl.CommandQueue, options: argparse.Namespace) -> d
     ) -> None:
         op(lhs, rhs, bias=bias, out=out)
 
-    return {
+    calls: dict[str, Callable[..., Any]] = {
         name: partial(call, configure(shape.problem, queue, **way), bias if name in FUSED else None)
         for name, way in columns(shape.task, options).items()
     }
+    if options.constant_rhs and shape.problem.dtype == "f32":
+        # An operator for each copy of the weights, so that they are as cold as in the other columns.
+        copies = peers.device_sets(queue, [shape.arrays[1]], shape.sets)
+        layers = itertools.cycle([configure(shape.problem, queue, weights) for (weights,) in copies])
+        calls["constant_rhs"] = lambda lhs, _, out: next(layers)(lhs, out=out)
+    return calls
 
 
 def measure(tasks: list[Task], options: argparse.Namespace) -> Iterator[Shape]:
@@ -241,6 +252,7 @@ def main() -> None:
     parser.add_argument("workload", nargs="?", default=str(Path(__file__).with_name("models.csv")))
     parser.add_argument("--dtype", default="f32")
     parser.add_argument("--table", action="append", default=[], type=lambda text: tuple(text.split("=", 1)))
+    parser.add_argument("--constant-rhs", action="store_true")
     parser.add_argument("--clblast-parameters", type=Path)
     parser.add_argument("--recorded", type=Path)
     parser.add_argument("--json", type=Path, help="also write the times here")

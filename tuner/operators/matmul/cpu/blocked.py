@@ -89,7 +89,7 @@ class Blocked(MatMulFamily):
             for m0, n0 in form.blocks:
                 yield {
                     **{name: (value,) for name, value in {"m0": m0, "n0": n0, **form.fixed}.items()},
-                    "tile_m": up_to(TILE_ROWS, sides.m)[-4:],
+                    "tile_m": up_to(TILE_ROWS, sides.m)[-5:],
                     "tile_n": up_to(form.columns, sides.n),
                     "tile_k": up_to(form.depths, ceil_div(problem.k, problem.word_elements)),
                     "prefetching": form.prefetching,

@@ -10,17 +10,19 @@ from tuner.operators.matmul.tiling import SPLITS, up_to
 from tuner.operators.plans import ceil_div, round_up
 
 BLOCK_COLUMNS = (1, 2, 3, 4, 8, 12, 16, 24, 32, 48, 64, 128)
-TILE_ROWS = (24, 48, 96, 192, 384, 768)
+TILE_ROWS = (24, 48, 96, 192, 256, 384, 512, 768)
 TILE_COLUMNS = (16, 32, 64, 96, 128, 192, 256, 512, 1024, 2048, 4096)
 TILE_DEPTHS = (8, 16, 32, 64, 128, 256, 512, 8192)
 PANELS_BYTES = 136 << 10  # of local memory, whatever the tile, so that all tiles share a build
 
 # By element size: with no more rows than this, a copy of the RHS is not used often enough to pay.
 _FEW_ROWS = {4: 12, 2: 8, 1: 4}
+_NARROW = 96
 _SHORT_ROW_BYTES = 2048  # several such rows share a page, and a CPU's own prefetcher loses track of them
 
 # In multiply-adds: a word of a strip, a word of a panel, adding up a sum of a split K, and that launch.
 _STRIP_COST, _PANEL_COST, _PART_COST, _LAUNCH_COST = 8, 16, 32, 500_000
+_STREAM_COST = 2048  # for a word of a strip that starts a new stream from memory
 
 
 class Sides(NamedTuple):
@@ -41,6 +43,7 @@ class Form(NamedTuple):
     depths: Sequence[int]
     words: int  # of panels to take at once, at best
     prefetching: Sequence[int] = (1,)
+    strip_cost: int = _STRIP_COST
 
 
 def sides_of(problem: MatMulProblem, transposed: int) -> Sides:
@@ -64,12 +67,18 @@ def forms(problem: MatMulProblem, device: Device) -> list[Form]:
     vector = min(16, max(4, device.vector_floats))
     plain = {"k0": 1, "vector": vector, "rhs_staged": 0, "rhs_packed": 0, "transposed": 0}
 
-    words = (32768 if m > 64 else 16384) // terms_in_word(problem)
+    words = min(32768 if m > 64 else 16384, 128 * max(n, 64)) // terms_in_word(problem)
     copied = Form(plain, _blocks(problem, m, n, vector), TILE_COLUMNS[1:7], TILE_DEPTHS[3:7], words)
     found = [copied._replace(fixed=plain | {"rhs_staged": 1})]
     if problem.constant_rhs or device.local_bytes <= PANELS_BYTES:
         # Packed panels keep their type, so all but floats are converted again for every strip.
         found.insert(problem.dtype != "f32", copied._replace(fixed=plain | {"rhs_packed": 1}))
+    if n < m and n <= _NARROW:  # registers along M are better filled, and suit an LHS that lies that way
+        fixed = plain | {"rhs_staged": 1, "transposed": 1}
+        turned = Form(
+            fixed, _blocks(problem, n, m, vector), (64, 128, 256), (64, 128), 16384 // terms_in_word(problem)
+        )
+        found.insert(0 if not problem.lhs_along_k and problem.k >= 4 * n else len(found), turned)
 
     if problem.lhs_along_k and problem.rhs_along_k and min(m, n) <= 2 * few:
         found.insert(0 if min(m, n) <= few else len(found), _along_k(problem, plain | {"k0": vector}))
@@ -99,7 +108,8 @@ def _in_place(problem: MatMulProblem, sides: Sides, fixed: Mapping[str, int]) ->
     if sides.m > 2:
         return Form(fixed, blocks, (64, 128, 256, 512, 1024), (16, 32, 64), 16384)
     has_long_rows = sides.n * problem.element_bytes > _SHORT_ROW_BYTES
-    return Form(fixed, blocks, TILE_COLUMNS[6:], (8, 16, 32), 8192, (0, 1) if has_long_rows else (1, 0))
+    prefetching = (0, 1) if has_long_rows else (1, 0)
+    return Form(fixed, blocks, TILE_COLUMNS[6:], (8, 16, 32), 8192, prefetching, _STREAM_COST)
 
 
 def _blocks(problem: MatMulProblem, m: int, n: int, vector: int) -> list[tuple[int, int]]:
@@ -124,7 +134,9 @@ def guesses(problem: MatMulProblem, device: Device, form: Form) -> Iterator[dict
     for tile_m, tile_n in itertools.product(up_to(TILE_ROWS, m), up_to(form.columns, n)):
         rows, columns = evened(m, tile_m, m0), evened(n, tile_n, n0)
         tiles = max(1, problem.batch * ceil_div(m, rows) * ceil_div(n, columns))
-        costs.append((*_cost(problem.k, tiles, rows, columns, device.compute_units), tile_m, tile_n, columns))
+        work = problem.k * (rows * columns + form.strip_cost * rows + _PANEL_COST * columns)
+        cost, parts = _shared_out(work, tiles, rows * columns, problem.k, device.compute_units)
+        costs.append((cost, parts, tile_m, tile_n, columns))
     for _, parts, tile_m, tile_n, columns in sorted(costs):
         tile_k = max(
             (depth for depth in form.depths if depth * columns <= form.words), default=form.depths[0]
@@ -133,11 +145,10 @@ def guesses(problem: MatMulProblem, device: Device, form: Form) -> Iterator[dict
         yield {"m0": m0, "n0": n0, **form.fixed, **tile, "prefetching": form.prefetching[0], "split_k": parts}
 
 
-def _cost(k: int, tiles: int, rows: int, columns: int, cores: int) -> tuple[float, int]:
-    """The busiest core's work, and the parts of K that make it least."""
-    work = k * (rows * columns + _STRIP_COST * rows + _PANEL_COST * columns)
+def _shared_out(work: int, tiles: int, sums: int, k: int, cores: int) -> tuple[float, int]:
+    """The busiest core's share, and the parts of K that make it least. `work` and `sums` are one tile's."""
     if (most := min(cores // tiles, k // 64)) < 2:
         return ceil_div(tiles, cores) * work, 1
     parts = max(parts for parts in SPLITS if parts <= most)
-    adding = _LAUNCH_COST + _PART_COST * parts * tiles * rows * columns / cores
+    adding = _LAUNCH_COST + _PART_COST * parts * tiles * sums / cores
     return min((work, 1), (work / parts + adding, parts))
