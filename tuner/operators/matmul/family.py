@@ -59,6 +59,10 @@ class MatMulFamily(ABC):
     def local_limit(self, device: Device) -> int:
         return device.local_bytes - 16  # drivers take a few bytes for themselves
 
+    def resident(self, problem: MatMulProblem, config: Config, tiling: Tiling) -> int:
+        """How many work-groups a compute unit holds at once, where that is known."""
+        return 1
+
     def supply(self, problem: MatMulProblem, config: Config) -> Supply:
         return RhsImage(problem) if config.rhs_image else Supply(problem)
 

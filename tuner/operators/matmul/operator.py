@@ -42,7 +42,7 @@ class _Geometry(Geometry):
         problem, family = parse_problem(MatMulProblem, key), _FAMILIES[config.family]
         tiling = family.tiling(problem, config)
         tile = {"m": tiling.rows, "n": tiling.columns, "k": tiling.depth * problem.word_elements}
-        return Cut(tile, family._resident(problem, config, tiling) if hasattr(family, "_resident") else 1)
+        return Cut(tile, family.resident(problem, config, tiling))
 
     def kin(self, key: Key) -> Hashable:
         return parse_problem(MatMulProblem, key).element_bytes

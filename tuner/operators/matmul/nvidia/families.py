@@ -91,7 +91,7 @@ class _MatrixUnits(MatMulFamily):
         for guess in self._guesses(problem, device):
             if self.holds_together(problem, guess):
                 tiling = self.tiling(problem, guess)
-                resident = self._resident(problem, guess, tiling)
+                resident = self.resident(problem, guess, tiling)
                 for parts in tiling.useful_splits(problem, device):
                     times[guess, parts] = estimated_us(
                         problem, tiling, parts, guess.products, resident, device
@@ -102,8 +102,7 @@ class _MatrixUnits(MatMulFamily):
     @abstractmethod
     def _guesses(self, problem: MatMulProblem, device: Device) -> Iterator[Config]: ...
 
-    def _resident(self, problem: MatMulProblem, config: Config, tiling: Tiling) -> int:
-        """How many work-groups a compute unit can hold at once."""
+    def resident(self, problem: MatMulProblem, config: Config, tiling: Tiling) -> int:
         wanted, warps = _registers(problem, config), tiling.items // 32
         fitting = range(2, _UNIT_SHARED_BYTES // (tiling.local_bytes + 1024) + 1)
         return max((groups for groups in fitting if wanted <= _register_limit(groups * warps)), default=1)
@@ -234,7 +233,7 @@ class Wgmma(_MatrixUnits):
         a, b = as_a_and_b(config, problem.dtype, problem.rhs_dtype)
         columns = config.tile_n // config.warps_n
         source = ptx.with_wgmma_macros(program.source, a, b, columns, across_k, supply.a_in_registers)
-        resident = self._resident(problem, config, self.tiling(problem, config))
+        resident = self.resident(problem, config, self.tiling(problem, config))
         return Program(source, program.options, (*ptx.HOPPER_EDITS, ptx.residency_edit(resident)))
 
 
