@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from tuner.search.shortlists import Shortlist
 _LONGEST_BUILD_S = 60.0
 _LONGEST_SURVEY_S = 600.0
 _MOST_BUILDERS = 32
+_MOST_OPENING = 4  # a GPU's driver makes one context at a time, and the first builds must not wait for all
 _DEVICE_BYTES_EACH = 3 << 30  # a context takes up to half a gigabyte of a GPU
 
 
@@ -54,6 +56,7 @@ class Finished(NamedTuple):
 class _Builder:
     child: Child
     order: Program | Survey | None = None
+    has_context: bool = False  # it makes one for its first program
 
 
 def builder_count(device: Device) -> int:
@@ -67,8 +70,9 @@ def builder_count(device: Device) -> int:
 class Builders:
     """Up to `count` processes, started as orders need them. Binaries go to `folder`."""
 
-    def __init__(self, place: str, count: int, folder: Path) -> None:
+    def __init__(self, place: str, count: int, folder: Path, *, is_cpu: bool) -> None:
         self.count, self._arguments = count, (place, folder)
+        self._most_opening = count if is_cpu else _MOST_OPENING
         self.waiting: deque[Program | Survey] = deque()
         self._builders: list[_Builder] = []
         self._failed_once: set[Program | int] = set()
@@ -83,13 +87,21 @@ class Builders:
 
     def start(self) -> None:
         """Hands waiting orders to the free builders."""
-        while self.waiting and self.running < self.count:
-            if not (builder := next((b for b in self._builders if b.order is None), None)):
-                self._builders.append(builder := _Builder(Child(_serve, *self._arguments)))
+        while len(self._builders) < min(self.count, self.running + len(self.waiting)):
+            self._builders.append(_Builder(Child(_serve, *self._arguments)))
+        for builder in sorted(self._builders, key=lambda builder: not builder.has_context):
+            if builder.order is not None:
+                continue
+            if not self.waiting or (isinstance(self.waiting[0], Program) and not self._may_build(builder)):
+                return
             builder.order = order = self.waiting.popleft()
             builder.child.send(order)
             longest = _LONGEST_SURVEY_S if isinstance(order, Survey) else _LONGEST_BUILD_S
             builder.child.deadline = time.monotonic() + longest
+
+    def _may_build(self, builder: _Builder) -> bool:
+        opening = sum(isinstance(each.order, Program) and not each.has_context for each in self._builders)
+        return builder.has_context or opening < self._most_opening
 
     def collect(self) -> Iterator[Finished]:
         for builder in list(self._builders):
@@ -103,6 +115,7 @@ class Builders:
                     finished = Finished(order, 0.0, f"the compiler stopped: {message.reason}")
                 else:
                     finished = Finished(order, *message)
+                    builder.has_context |= isinstance(order, Program)
                 name = order.task if isinstance(order, Survey) else order
                 if finished.error and name not in self._failed_once:  # drivers' caches have races
                     self._failed_once.add(name)
@@ -118,7 +131,7 @@ class Builders:
 
 def _serve(receive: Receive, send: Send, place: str, folder: Path) -> None:
     handle = select_device(place)
-    context = cl.Context([handle])
+    context = cache(lambda: cl.Context([handle]))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # compilers print what their logs already say
     while True:
         order, started = receive(), time.perf_counter()
@@ -127,7 +140,7 @@ def _serve(receive: Receive, send: Send, place: str, folder: Path) -> None:
             if isinstance(order, Survey):
                 candidates = _survey(order, describe(handle))
             else:
-                _build(context, handle, order, folder)
+                _build(context(), handle, order, folder)
         except BuildError as refusal:
             error = str(refusal)
         except Exception as failure:  # an operator is anyone's code

@@ -148,6 +148,13 @@ class Campaign:
     def _builds(self) -> int:
         return sum(len(station.built) for station in self._stations)
 
+    def _grace(self, reserve: float) -> float:
+        """How much longer to search for the sake of tasks that have had no trial."""
+        if not self.crew.statuses:
+            return _WAIT_FOR_A_FIRST_TRIAL_S
+        is_begun = all(contest.trials or contest.skipped for contest in self.crew.contests)
+        return 0 if is_begun else min(reserve, _LEEWAY_FOR_FINALS * _leeway(0))
+
     def _search(self, finals: Finals) -> Iterator[bool]:
         crew, clock, settings = self.crew, self._clock, self._settings
         search = Search(settings.strategy, settings.seed)
@@ -164,7 +171,7 @@ class Campaign:
         while crew.stations and clock.interrupted_at is None and not scheduler.is_exhausted:
             reserve = min(finals.seconds_needed(), _MOST_FOR_FINALS * clock.budget)
             left = clock.budget - reserve - clock.elapsed
-            if left <= (0 if crew.statuses else -_WAIT_FOR_A_FIRST_TRIAL_S):
+            if left <= 0 and -left >= self._grace(reserve):
                 return
             if not has_vetted and left < reserve:
                 has_vetted = True

@@ -31,7 +31,7 @@ class LocalStation:
         self._folder = BuildFolder()
         place, folder = f"#{find_devices().index(handle)}", self._folder.path
         self._worker = Worker(place, folder, subjects, journal, patience)
-        self._builders = Builders(place, self.builders, folder)
+        self._builders = Builders(place, self.builders, folder, is_cpu=self.device.is_cpu)
         self.stopwatch = self._worker.stopwatch
         self._ordered: set[Program] = set()
         self.logs: dict[Program, str] = {}  # of the programs that failed to build
