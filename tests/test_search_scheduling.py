@@ -103,7 +103,7 @@ def test_time_follows_the_workload_but_no_task_starves(home):
     tasks = [operator.task(4096, count=1000), operator.task(8192)]
     report, _ = simulate(home, station(job_seconds=0.004), tasks, budget=3)
     heavy, light = (result.trials for result in report.tasks)
-    assert heavy > light > heavy / 8
+    assert heavy / 1.5 > light > heavy / 8
 
 
 def test_two_holders_of_a_device_take_turns(queue):

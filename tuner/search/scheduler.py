@@ -21,6 +21,7 @@ from tuner.store import Stage, Status, Trial
 _BACKLOG_S = 0.25  # keeps the device busy while the model is fitted again
 _MOST_ORDERS = 128
 _MOST_PENDING = 8  # of one task's trials on builds at hand: each is chosen without the others' results
+_MOST_ROOM = 3  # times as many, for a heavy task
 _FEEDING_S = 0.03
 _DRY_S_EACH = 0.02  # for each open task: how long one that no build suited is not asked again
 _REWEIGHING_S = 0.5
@@ -39,6 +40,10 @@ class _Share:
     device_clock: float = 0.0
     pending: int = 0
     dry_until: dict[Station, float] = field(default_factory=dict)
+
+    def has_room(self, usual: int) -> bool:
+        """The device takes jobs in order, so a task's place in the queue must follow its weight too."""
+        return self.pending < usual * min(self.weight, _MOST_ROOM)
 
 
 class Scheduler:
@@ -169,7 +174,7 @@ class Scheduler:
             if share.build_clock and self._unlisted and not self.is_crowded:
                 break
             seconds = max(share.contest.trial_seconds, station.build_seconds / station.builders)
-            if share.pending < _MOST_PENDING + station.builders * len(self._crew.stations):
+            if share.has_room(_MOST_PENDING + station.builders * len(self._crew.stations)):
                 is_first = not share.build_clock
                 share.build_clock += seconds / share.weight
                 if proposal := self._search.ask(share.contest.name):
@@ -183,7 +188,7 @@ class Scheduler:
         for share in sorted(self._shares, key=lambda share: share.device_clock):
             contest, built = share.contest, station.built
             is_dry = time.monotonic() < share.dry_until.get(station, 0)
-            if not share.build_clock or share.pending >= _MOST_PENDING or is_dry:
+            if not share.build_clock or not share.has_room(_MOST_PENDING) or is_dry:
                 continue
             if proposal := self._search.ask(contest.name, lambda c: contest.programs(c) <= built):  # noqa: B023
                 self._order(station, share, proposal)
