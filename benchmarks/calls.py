@@ -250,10 +250,7 @@ def measure(case: Case, torch: Any) -> Iterator[dict[str, Any]]:
     # OpenBLAS's idle threads spin for a while.
     times = best_us(contenders, 0.15 if case.name == "matmul" and case.size != "tiny" and not torch else 0)
     for way, call in ours.items():
-        us, peer_us = (
-            times[call],
-            times[theirs[way.replace("default", "class")]],
-        )
+        us, peer_us = times[call], times[theirs[way.replace("default", "class")]]
         yield {
             **{"case": case.label, "size": case.size, "shape": case.shape, "way": way},
             **{"us": us, "peer_us": peer_us, "ratio": peer_us / us, "fault": faults[way]},

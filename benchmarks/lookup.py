@@ -92,7 +92,9 @@ def time_first_result():
     for _ in range(10):
         for name, program in programs.items():
             start = time.perf_counter()
-            subprocess.run([sys.executable, "-Wignore", "-c", program], env=environment, check=True)
+            subprocess.check_output(
+                [sys.executable, "-c", program], env=environment, stderr=subprocess.STDOUT
+            )
             times[name].append(time.perf_counter() - start)
     for name, seconds in times.items():
         print(f"first result in a new process, {name}: {min(seconds):.3f} s")

@@ -26,6 +26,7 @@ import numpy as np
 import peers
 import pyopencl as cl
 import pyopencl.array as cla
+import threadpoolctl
 
 import tuner
 from tuner.device import describe, select_device
@@ -257,7 +258,9 @@ def main() -> None:
     parser.add_argument("--recorded", type=Path)
     parser.add_argument("--json", type=Path, help="also write the times here")
     options = parser.parse_args()
-    print(describe(select_device()).identity)
+    print((device := describe(select_device())).identity)
+    for blas in threadpoolctl.threadpool_info() if device.is_cpu else ():
+        print(*(blas.get(name) for name in ("internal_api", "version", "architecture", "num_threads")))
     tasks = list(read_workload([options.workload], dtypes=options.dtype.split(",")).tasks)
     lines = options.recorded.read_text().splitlines() if options.recorded else []
     recorded = {row["name"]: float(row["clblast_best_us"]) for row in csv.DictReader(lines)}

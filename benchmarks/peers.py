@@ -15,6 +15,7 @@ from tuner.device import describe
 from tuner.search.timer import Timer
 
 COLD_BYTES = 150_000_000  # past any last-level cache
+_TURN_S = 0.1  # on a CPU: threads that wake together can share a core for a while
 
 
 class Contender(NamedTuple):
@@ -117,7 +118,10 @@ def race(contenders: Mapping[str, Contender], *, is_cpu: bool, rounds: int = 7) 
         count = counts[name]
         if is_cpu:
             time.sleep(0.15)  # until the last library's idle threads stop spinning
-            samples[name] += [batch_us(call, count) / count for _ in range(2)]
+            until = time.perf_counter() + _TURN_S
+            samples[name].append(batch_us(call, count) / count)
+            while time.perf_counter() < until:
+                samples[name].append(batch_us(call, count) / count)
         else:
             samples[name].append((batch_us(call, 3 * count) - batch_us(call, count)) / (2 * count))
     return {name: min(each) if is_cpu else statistics.median(each) for name, each in samples.items()}

@@ -18,8 +18,8 @@ import numpy as np
 
 import tuner
 from tuner.compiler import winner
-from tuner.compiler.grouping import grouped
 from tuner.device import describe, select_device
+from tuner.grouping import grouped
 from tuner.operators import key_of
 from tuner.operators.matmul import MATMUL
 from tuner.search import compare

@@ -10,7 +10,7 @@ import pytest
 from devices import DESKTOP_GPU
 
 from tuner.compiler import winner
-from tuner.compiler.grouping import grouped
+from tuner.grouping import grouped
 from tuner.operators.matmul import MATMUL
 from tuner.store import read_records
 from tuner.tables import choices, read_table

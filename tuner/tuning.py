@@ -1,14 +1,13 @@
 """Tuning from Python: a workload and a budget go in, and the table is updated."""
 
 import logging
-import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tuner import search
-from tuner.device.files import StrPath, data_folder, names_folder
+from tuner.device.files import StrPath, check_writable, data_folder, names_folder
 from tuner.operators import Operator
 from tuner.store import default_results_path
 from tuner.units import seconds_in
@@ -74,18 +73,6 @@ def prepare(
     else:
         check_writable(Path(table))
     return sample(tasks, max(_FEWEST_SAMPLED, int(_SAMPLED_PER_S * seconds)))
-
-
-def check_writable(path: Path) -> None:
-    """Raises now if the file could not be replaced once the work is done."""
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder, but must be a file")
-    try:
-        path.resolve().parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        cause = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise ValueError(f"{path} cannot be written: {cause}") from None
 
 
 def _words(given: str | Iterable[str]) -> list[str]:

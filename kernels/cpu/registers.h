@@ -44,7 +44,8 @@ INLINE void multiply_step(Block *block, Factors *from, int rows, int registers, 
         UNROLL for (int j = 0; j < REGISTERS; j++) if (j < registers) rhs[j] = rhs_terms(from, j * SPAN, term, check_k);
         UNROLL for (int i = 0; i < m0; i++) if (i < rows) {
             const words_t lhs = lhs_terms(from, i, term, check_k);
-            UNROLL for (int j = 0; j < REGISTERS; j++) if (j < registers) block->sums[i][j] = multiply_add(lhs, rhs[j], block->sums[i][j]);
+            UNROLL for (int j = 0; j < REGISTERS; j++) if (j < registers)
+                block->sums[i][j] = multiply_add(lhs, rhs[j], block->sums[i][j]);
         }
     }
     advance(&from->lhs, k0);

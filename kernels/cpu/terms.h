@@ -73,7 +73,8 @@ INLINE words_t read_words(Operand part, int x, bool check_k) {
             run[i] = load_word(part, x + (part.along_k ? 0 : i), part.along_k ? i : 0, check_k);
         return *(words_t *)run;
     }
-    if (part.along_k) return *(__global const loose_words_t *)address_of(part, min((index_t)x, part.x_count - 1), 0) ^ flip_of(part);
+    if (part.along_k)
+        return *(__global const loose_words_t *)address_of(part, min((index_t)x, part.x_count - 1), 0) ^ flip_of(part);
     words_t words = 0;
     UNROLL for (int k = 0; k < 4; k++) words |= CONVERT(uint, vector)(VLOAD(vector, address_of(part, x, k))) << 8 * k;
     return words ^ flip_of(part);

@@ -55,11 +55,10 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 def _blame(error: Exception, files: Iterable[Path]) -> str | None:
     """Says where in the user's operator files the error arose, if it did."""
-    names = set(map(str, files))
-    if not (own := [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in names]):
-        return None
-    cause = f"{type(error).__name__}: {error}".strip(": ")
-    return f"{own[-1].filename}, line {own[-1].lineno}, in {own[-1].name}: {cause}"
+    from tuner.operators.faults import located
+
+    passed = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    return next((located(error, name) for name in reversed(passed) if name in map(str, files)), None)
 
 
 for _command in (devices, workload, run, compile, explain, bench, verify, report, results, build, export):

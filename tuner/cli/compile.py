@@ -1,20 +1,21 @@
 """tuner compile"""
 
-from tuner.cli.options import AsJson, ResultsDevice, ResultsFiles, TableToWrite
+from tuner.cli.options import AsJson, OperatorFiles, ResultsDevice, ResultsFiles, TableToWrite
 
 
 def compile(
     results: ResultsFiles = None,
     table: TableToWrite = None,
     device: ResultsDevice = None,
+    operators: OperatorFiles = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile results into a table, merging with what it holds."""
-    from tuner.cli.inputs import read_results
+    from tuner.cli.inputs import operators_in, read_results
     from tuner.cli.output import name_device, print_json, print_table, say
     from tuner.compiler import summaries
     from tuner.compiler.updating import merge_records
-    from tuner.runtime.recording import spelled
+    from tuner.operators.problems import spelled
     from tuner.tables import read_table
     from tuner.units import ratio
 
@@ -22,7 +23,7 @@ def compile(
     devices = {record.trial.device.key: record.trial.device for record in records}
     if device and len(devices) > 1:
         raise ValueError(f"--device {device!r} must name one device, not {' and '.join(devices)}")
-    if not (written := merge_records(records, table)):
+    if not (written := merge_records(records, table, operators_in(operators))):
         raise ValueError(f"there is no timing in {', '.join(map(str, paths))}, so no table was written")
     rows = []
     for path in written:

@@ -33,8 +33,7 @@ def build(
     """Build a workload's programs ahead, into the cache."""
     from tuner.cli.inputs import read_tasks
     from tuner.cli.output import say
-    from tuner.device.files import cache_folder
-    from tuner.tuning import check_writable
+    from tuner.device.files import cache_folder, check_writable
 
     tasks = [_fused(task, bias, activation) for task in read_tasks(sources, dtypes, dims, operators)]
     check_writable(cache_folder() / "programs" / "any.bin")
@@ -57,7 +56,7 @@ def export(
     from tuner.cli.inputs import read_tasks
     from tuner.cli.output import say
     from tuner.cli.plan_files import INDEX, write_plans
-    from tuner.tuning import check_writable
+    from tuner.device.files import check_writable
 
     tasks = [_fused(task, bias, activation) for task in read_tasks(sources, dtypes, dims, operators)]
     check_writable(output / INDEX)

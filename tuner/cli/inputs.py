@@ -10,13 +10,13 @@ import pyopencl as cl
 from tuner.cli.options import split
 from tuner.cli.output import name_device, warn
 from tuner.device import Device, Identity, describe, select_device
+from tuner.device.files import check_writable
 from tuner.operators import Operator, key_of
 from tuner.operators.families import is_among
 from tuner.operators.loading import load_operators
 from tuner.store import Record, ResultsError, Store, default_results_path, read_records
 from tuner.tables import Choice, choices
 from tuner.tables.lookup import no_choice
-from tuner.tuning import check_writable
 from tuner.workloads import Skipped, Task, read_workload
 
 _PLACES_SHOWN = 5

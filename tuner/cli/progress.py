@@ -26,9 +26,8 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
 
     def log(progress: Progress) -> None:
         last = latest[progress.device].elapsed if progress.device in latest else 0
-        if progress.phase != "done" and progress.elapsed - last >= max(
-            _LEAST_PAUSE_S, progress.budget / _LINES
-        ):
+        pause = max(_LEAST_PAUSE_S, progress.budget / _LINES)
+        if progress.phase != "done" and progress.elapsed - last >= pause:
             latest[progress.device] = progress
             say(_status(progress), stderr=True)
 

@@ -7,12 +7,12 @@ from typer import Option
 
 from tuner.cli.options import Dims, Dtypes, OperatorFiles, ResultsDevice, ResultsFiles
 
+_Page = Annotated[Path, Option("-o", "--output", metavar="FILE.html", help="The page to write.")]
+
 
 def report(
     results: ResultsFiles = None,
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE.html", help="The page to write.")] = Path(
-        "report.html"
-    ),
+    output: _Page = Path("report.html"),
     sources: Annotated[
         list[str] | None,
         Option("--workload", metavar="WORKLOAD", help="Report only these problems, with these counts."),

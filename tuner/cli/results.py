@@ -45,7 +45,7 @@ def _export_studies(trials: Iterable["Trial"], storage: str) -> int:
     from optuna.exceptions import OptunaError
     from sqlalchemy.exc import SQLAlchemyError
 
-    from tuner.runtime.recording import spelled
+    from tuner.operators.problems import spelled
     from tuner.search.strategy import Observation, export_study
     from tuner.store import Stage, Status
 

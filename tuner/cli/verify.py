@@ -59,7 +59,7 @@ def _rivals(
 ) -> Iterator[tuple["Task", tuple["Config", "Config"]]]:
     """Each entry that can still be run, with its default and its own configuration."""
     from tuner.cli.output import warn
-    from tuner.runtime.recording import spelled
+    from tuner.operators.problems import spelled
     from tuner.workloads import Task
 
     for entry in table.entries:

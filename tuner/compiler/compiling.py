@@ -8,8 +8,8 @@ from typing import Any
 
 from tuner.compiler.entries import Finding, date_of, find, keep_better, share_kernels
 from tuner.compiler.fitting import Row, fit_model
-from tuner.compiler.grouping import grouped
 from tuner.compiler.verdicts import Evidence, is_fault, timings_of
+from tuner.grouping import grouped
 from tuner.operators import Operator
 from tuner.operators.geometry import Geometry, split
 from tuner.operators.registry import BUILT_IN

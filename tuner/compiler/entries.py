@@ -47,9 +47,8 @@ def keep_better(old: Finding, new: Finding) -> Finding:
     if old.entry.date > new.entry.date:
         old, new = new, old
     held, rival = old.entry, new.entry
-    is_comparable = held.build == rival.build and held.version == new.versions.get(
-        held.config.family, held.version
-    )
+    is_same_code = held.version == new.versions.get(held.config.family, held.version)
+    is_comparable = is_same_code and held.build == rival.build
     if held.confirmed and not rival.confirmed and (is_comparable or held.config not in new.timings):
         return old
     if held.config in new.timings:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from tuner.compiler.grouping import grouped
 from tuner.compiler.regression import Samples, regress
+from tuner.grouping import grouped
 from tuner.operators import Config
 from tuner.operators.geometry import Geometry, split
 from tuner.tables.keys import fields_of, kind_of, sizes_of

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tuner.compiler.grouping import grouped
+from tuner.grouping import grouped
 from tuner.operators import Key
 from tuner.tables import Table
 from tuner.tables.keys import fields_of, kind_of

@@ -9,9 +9,9 @@ from typing import Any
 from filelock import FileLock
 
 from tuner.compiler.compiling import compile_table
-from tuner.compiler.grouping import grouped
 from tuner.device import Identity
 from tuner.device.files import StrPath, names_folder
+from tuner.grouping import grouped
 from tuner.operators import Operator
 from tuner.runtime.functions import reload_tables
 from tuner.store import Record, Trial, read_records

@@ -1,6 +1,7 @@
 """Where a user's files live, and how they are replaced safely."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -38,3 +39,15 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def names_folder(path: StrPath) -> bool:
     return Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep))
+
+
+def check_writable(path: Path) -> None:
+    """Raises now if the file could not be replaced once the work is done."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, but must be a file")
+    try:
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        cause = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise ValueError(f"{path} cannot be written: {cause}") from None

@@ -83,3 +83,15 @@ def _convert(value: Any, kind: type) -> Any:
             tuple(_convert(size, int) for size in text.split("x")) if isinstance(value, str) else tuple(value)
         )
     return text if kind is str else value
+
+
+def spelled(fields: Mapping[str, object]) -> str:
+    """Key fields as a command takes them."""
+    return ",".join(f"{name}={as_text(value)}" for name, value in fields.items())
+
+
+def as_text(value: object) -> str:
+    """A field's value as parse_problem reads it."""
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    return str(int(value) if isinstance(value, bool) else value)

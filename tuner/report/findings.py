@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tuner.operators import Operator
-from tuner.runtime.recording import spelled
+from tuner.operators.problems import spelled
 from tuner.store import Demand
 from tuner.tables import Entry
 from tuner.tables.keys import Fields, fields_of

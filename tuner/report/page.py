@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from tuner.compiler.compiling import compile_table
-from tuner.compiler.grouping import grouped
+from tuner.grouping import grouped
 from tuner.operators import Operator
 from tuner.operators.registry import BUILT_IN
 from tuner.report import charts, findings, trials

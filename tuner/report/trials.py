@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.inspection import permutation_importance
 
-from tuner.compiler.grouping import grouped
+from tuner.grouping import grouped
 from tuner.report.findings import ProblemName, name_of
 from tuner.store import Record, Stage, Status, Trial
 

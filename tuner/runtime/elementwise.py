@@ -18,7 +18,7 @@ from tuner.operators.tensors import check_like, check_operand
 from tuner.runtime.aliasing import check_writable
 from tuner.runtime.configured import Configured, Views
 from tuner.runtime.functions import configured
-from tuner.runtime.operands import Description, Operand, info_of, queue_of, signature
+from tuner.runtime.operands import Description, Operand, as_float32, info_of, queue_of, signature
 from tuner.tables import TableSource
 
 _NUMBERS = (int, float, np.integer, np.floating)
@@ -229,15 +229,6 @@ def _number(name: str, value: Any, tensor: TensorInfo) -> float:
             f"to {limits.max}: or cast the array, as in astype(np.float32)"
         )
     return int(value)
-
-
-def as_float32(name: str, value: Any) -> float:
-    """A number as the kernels take it."""
-    try:
-        with np.errstate(over="ignore"):
-            return float(np.float32(value))
-    except OverflowError:
-        raise ValueError(f"{name} is an integer too large for a float") from None
 
 
 def _problem(constant: tuple[str, float] | None, activation: Activation, views: Views) -> ElementwiseProblem:

@@ -14,9 +14,8 @@ from tuner.operators.matmul.describe import MatMulCall
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
 from tuner.runtime.configured import Configured
-from tuner.runtime.elementwise import as_float32
 from tuner.runtime.functions import configured
-from tuner.runtime.operands import Description, Operand, info_of, queue_of, signature
+from tuner.runtime.operands import Description, Operand, as_float32, info_of, queue_of, signature
 from tuner.tables import TableSource
 
 

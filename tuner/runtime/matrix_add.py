@@ -12,9 +12,8 @@ from tuner.operators.streaming.walks import Placement, Walk
 from tuner.operators.tensors import check_like, check_operand
 from tuner.runtime.aliasing import check_writable
 from tuner.runtime.configured import Configured, Views
-from tuner.runtime.elementwise import as_float32
 from tuner.runtime.functions import configured
-from tuner.runtime.operands import Description, Operand, info_of, queue_of, signature
+from tuner.runtime.operands import Description, Operand, as_float32, info_of, queue_of, signature
 from tuner.tables import TableSource
 
 

@@ -96,3 +96,12 @@ def queue_of(*operands: Any) -> cl.CommandQueue | None:
         if isinstance(array, Array) and array.queue is not None:
             return array.queue
     return None
+
+
+def as_float32(name: str, value: Any) -> float:
+    """A number as the kernels take it."""
+    try:
+        with np.errstate(over="ignore"):
+            return float(np.float32(value))
+    except OverflowError:
+        raise ValueError(f"{name} is an integer too large for a float") from None

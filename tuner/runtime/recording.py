@@ -6,13 +6,13 @@ import io
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tuner.device.files import write_atomically
-from tuner.operators.problems import key_of
+from tuner.operators.problems import as_text, key_of
 
 Calls = Counter[tuple[str, Any]]
 
@@ -70,24 +70,13 @@ def _as_csv(calls: Calls) -> bytes:
     merged = Counter[tuple[tuple[str, object], ...]]()
     for (operator, problem), count in calls.items():
         merged[("operator", operator), *key_of(problem).items()] += count
-    rows = [{**{name: _as_text(value) for name, value in key}, "count": n} for key, n in merged.items()]
+    rows = [{**{name: as_text(value) for name, value in key}, "count": n} for key, n in merged.items()]
     columns = dict.fromkeys(["operator", "count", *(name for row in rows for name in row)])
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().encode()
-
-
-def spelled(fields: Mapping[str, object]) -> str:
-    """Key fields as a command takes them."""
-    return ",".join(f"{name}={_as_text(value)}" for name, value in fields.items())
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, tuple):
-        return "x".join(map(str, value))
-    return str(int(value) if isinstance(value, bool) else value)
 
 
 if _path := os.environ.get("TUNER_RECORD"):

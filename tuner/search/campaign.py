@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.compiler import check_table, table_path, update_table
-from tuner.compiler.grouping import grouped
+from tuner.grouping import grouped
 from tuner.operators.families import is_among
 from tuner.search.contest import Contest
 from tuner.search.crew import Crew

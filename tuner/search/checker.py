@@ -68,12 +68,8 @@ class _Guarded:
     """A tensor between guard bytes. It is a sub-buffer, since a kernel need not take an offset."""
 
     def __init__(self, context: cl.Context, tensor: Tensor) -> None:
-        self.tensor, self.role, self.dtype, self.nbytes = (
-            tensor,
-            tensor.role,
-            tensor.info.dtype,
-            tensor.info.nbytes,
-        )
+        self.tensor, self.role = tensor, tensor.role
+        self.dtype, self.nbytes = tensor.info.dtype, tensor.info.nbytes
         self.guard = _INPUT_GUARD if self.role == "in" else _OUTPUT_GUARD
         self.end = GUARD_BYTES + self.nbytes
         self.total = round_up(self.end + GUARD_BYTES, 16)

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tuner.compiler.grouping import grouped
 from tuner.device import Device
+from tuner.grouping import grouped
 from tuner.operators import Config, Key, Operator
 from tuner.tables.keys import kind_of, sizes_of
 

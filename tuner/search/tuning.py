@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.compiler import check_room
-from tuner.compiler.grouping import grouped
 from tuner.device import select_device
+from tuner.grouping import grouped
 from tuner.operators import key_of
 from tuner.search.campaign import Campaign, Clock, Settings
 from tuner.search.cluster import cluster_stations

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from tuner.device import Device
 from tuner.operators import Config, Key, Operator
-from tuner.operators.problems import key_fields
+from tuner.operators.problems import key_fields, spelled
 from tuner.tables.keys import kind_of, sizes_of
 from tuner.tables.model import Forecast, Kernel, Kind, Model, Neighbours
 from tuner.tables.shelf import Shelf, Source
@@ -99,12 +99,10 @@ class Advisor:
             return ()
         place, distance = self._neighbours.nearest([max(values[place], 1) for place in self._size_places])
         entry = self._lenders[place]
-        if distance >= _ENTRY_REACH or not _has_same_default(
-            self._guide.operator, problem, entry.key, device
-        ):
+        is_near = distance < _ENTRY_REACH
+        if not (is_near and _has_same_default(self._guide.operator, problem, entry.key, device)):
             return ()
-        spelled = ",".join(f"{name}={entry.key[name]}" for name in self._sizes)
-        reason = f"tuned for the nearest shape, {spelled}, which has the same default"
+        reason = f"tuned for the nearest shape, {spelled(sizes_of(entry.key))}, which has the same default"
         return [self._guide.choice(self._source, entry.kernel, entry.build, "predicted", reason)]
 
     @cached_property

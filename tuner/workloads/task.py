@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.operators import Operator, key_of
-from tuner.runtime.recording import spelled
+from tuner.operators.problems import spelled
 
 
 @dataclass(frozen=True)

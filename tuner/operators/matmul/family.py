@@ -95,9 +95,8 @@ class MatMulFamily(ABC):
 
     def _with_splits(self, problem: MatMulProblem, config: Config, device: Device) -> Iterator[Config]:
         tiling = self.tiling(problem, config)
-        if tiling.rows > max(2 * problem.m - 1, self.least_rows) or tiling.columns > max(
-            2 * problem.n - 1, 32
-        ):
+        most_rows, most_columns = max(2 * problem.m - 1, self.least_rows), max(2 * problem.n - 1, 32)
+        if tiling.rows > most_rows or tiling.columns > most_columns:
             return  # half of every tile would be wasted
         for parts in tiling.useful_splits(problem, device):
             if workspace_fits(_partials(problem, tiling.split(problem, parts)), device):

@@ -51,11 +51,8 @@ class Tiling(NamedTuple):
         return [parts for parts in splits if parts >= least or (parts == 1 and least <= 4)]
 
     def features(self, problem: MatMulProblem, parts: int, device: Device) -> list[float]:
-        split, groups, area = (
-            self.split(problem, parts),
-            max(1, self.groups(problem)),
-            self.rows * self.columns,
-        )
+        split, groups = self.split(problem, parts), max(1, self.groups(problem))
+        area = self.rows * self.columns
         waves = groups * split.parts / device.compute_units
         filled = problem.batch * problem.m * problem.n / (groups * area)
         steps = ceil_div(split.elements, self.depth * problem.word_elements)

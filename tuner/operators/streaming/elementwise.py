@@ -32,6 +32,7 @@ from tuner.operators.tensors import Tensor, TensorInfo
 
 BROADCASTS = ("none", "row", "column", "scalar")
 _DISTINCT_BASES = 100_003
+_TYPICAL_ZERO_POINTS = {"qasymm8": (120, 131, 125), "qasymm8_signed": (-8, 3, -3), "qsymm16": (0, 0, 0)}
 
 
 @dataclass(frozen=True)
@@ -169,9 +170,7 @@ class Elementwise(Combining[ElementwiseProblem]):
         if problem.quantizations or problem.dtype not in dtypes.QUANTIZED.values():
             return problem.quantizations or (None, None, None)
         step = 2.0**-15 if problem.dtype == "qsymm16" else 2.0**-7
-        out, lhs, rhs = {"qasymm8": (120, 131, 125), "qasymm8_signed": (-8, 3, -3)}.get(
-            problem.dtype, (0,) * 3
-        )
+        out, lhs, rhs = _TYPICAL_ZERO_POINTS[problem.dtype]
         return Quantization(1.7 * step, out), Quantization(0.9 * step, lhs), Quantization(1.1 * step, rhs)
 
     def plan(self, problem: ElementwiseProblem, config: Config, device: Device) -> Plan:

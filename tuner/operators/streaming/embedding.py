@@ -94,9 +94,8 @@ class Embedding(WalkingOperator[EmbeddingProblem]):
     def features(self, problem: EmbeddingProblem, config: Config, device: Device) -> Sequence[float]:
         if config.family == "walk":
             return super().features(problem, config, device)
-        return math.log2(config.piece_words), math.log2(
-            problem.lookups / config.group_size / device.compute_units
-        )
+        groups_per_unit = problem.lookups / config.group_size / device.compute_units
+        return math.log2(config.piece_words), math.log2(groups_per_unit)
 
     def plan(self, problem: EmbeddingProblem, config: Config, device: Device) -> Plan:
         walk = self.walk(problem)

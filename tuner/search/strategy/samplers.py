@@ -85,9 +85,8 @@ class ModelSampler(ValidSampler):
         """The model's expectation, on top of a share that keeps a model's mistake from being final."""
         if not self.ledger.best:
             return super().headroom()
-        return min(
-            _FEW_TRIALS * self.surrogate.promise / 2 + _DOUBT * super().headroom(), 1
-        )  # merit is a square
+        expected = _FEW_TRIALS * self.surrogate.promise / 2  # merit is a square
+        return min(expected + _DOUBT * super().headroom(), 1)
 
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
