@@ -133,7 +133,7 @@ def test_bad_input_is_named_before_any_work_and_nothing_is_lost(arguments, messa
 
 
 def test_explain_says_what_from_where_and_why(results, rivals, device, tmp_path):
-    assert rows_of("explain", SHAPE)[0]["source"] == "default"
+    assert rows_of("explain", SHAPE)[0]["source"] != "exact"  # a shipped table may predict it
     invoke("compile", results, "--table", "table.json")
     [row] = rows_of("explain", SHAPE, "--table", "table.json", "--source")
     assert (row["source"], row["table"]) == ("exact", str(tmp_path / "table.json"))
