@@ -18,6 +18,7 @@ from tuner.search.checker import GUARD_BYTES, Checker, Probes, fill, host_bytes
 Subject = tuple[Operator[Any], Any]  # an operator and one of its problems
 
 _DISCRETE_CACHE_BYTES = 150_000_000  # NVIDIA reports a tenth of its last-level cache
+_LEAST_CPU_CACHE_BYTES = 32 << 20  # Intel's runtime reports one core's second level
 _MOST_SETS = 64
 _HOST_COPIES = 3  # two checks, and the data for timing
 _HOST_THREADS = 4
@@ -57,7 +58,8 @@ def too_large(operator: Operator[Any], problem: Any, device: Device) -> str | No
 
 def rotation_sets(nbytes: int, device: Device) -> int:
     """How many copies of a problem's tensors it takes for each launch to find them cold."""
-    cache = 2 * device.cache_bytes if device.shares_host_memory else _DISCRETE_CACHE_BYTES
+    reported = max(device.cache_bytes, _LEAST_CPU_CACHE_BYTES * device.is_cpu)
+    cache = 2 * reported if device.shares_host_memory else _DISCRETE_CACHE_BYTES
     return max(1, min(_MOST_SETS, ceil_div(min(cache, device.global_bytes // 8), max(1, nbytes))))
 
 
