@@ -294,7 +294,7 @@ def test_validate_describes_the_result():
     ("name", "fields", "message"),
     [
         ("power", {"dtype": "u8"}, "dtype is 'u8'"),
-        ("add", {"rows": 0}, "rows is 0"),
+        ("add", {"rows": -1}, "rows is -1"),
         ("add", {"broadcast": "x"}, "row"),
     ],
 )

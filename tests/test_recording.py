@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -49,3 +50,40 @@ def test_the_variable_records_every_process_of_an_unchanged_program(tmp_path):
         environment = {**os.environ, "TUNER_RECORD": "calls.csv"}
         subprocess.run([sys.executable, "-c", program], env=environment, cwd=tmp_path, check=True)
     assert recorded(tmp_path / "calls.csv") == {PRODUCT: 2}
+
+
+WORKERS = """
+import multiprocessing, sys, numpy, tuner
+from concurrent.futures import ProcessPoolExecutor
+
+def work(calls):
+    x = numpy.ones((8, 8), "f")
+    for _ in range(calls):
+        tuner.matmul(x[:3], x[:5], adj_rhs=True)
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[1])
+    with context.Pool(1) if sys.argv[2] == "killed" else ProcessPoolExecutor(1, context) as workers:
+        list(workers.map(work, [10]))
+"""
+
+
+@pytest.mark.parametrize(("end", "counts"), [("killed", range(6, 11)), ("orderly", [10])])
+def test_the_variable_records_a_pools_workers(tmp_path, end, counts):
+    (tmp_path / "program.py").write_text(WORKERS)
+    start = multiprocessing.get_all_start_methods()[0]
+    environment = {**os.environ, "TUNER_RECORD": "calls.csv"}
+    subprocess.run([sys.executable, "program.py", start, end], env=environment, cwd=tmp_path, check=True)
+    assert recorded(tmp_path / "calls.csv")[PRODUCT] in counts
+
+
+def test_empty_calls_are_skipped_and_the_others_kept(tmp_path):
+    with tuner.record(tmp_path / "calls.csv"):
+        tuner.matmul(X, W, adj_rhs=True)
+        tuner.matmul(X[:0], W, adj_rhs=True)
+        tuner.add(X[:0], X[0])
+        tuner.matrix_add(X[:0], X[:0])
+        tuner.embedding_lookup(W, np.zeros(0, np.int32))
+    tasks, skipped = read_workload(tmp_path / "calls.csv")
+    assert [task.spelling for task in tasks] == [PRODUCT]
+    assert [each.reason for each in skipped] == ["it has an empty tensor"] * 4

@@ -6,7 +6,7 @@ import io
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,18 @@ from typing import Any
 from tuner.device.files import write_atomically
 from tuner.operators.problems import as_text, key_of
 
-Calls = Counter[tuple[str, Any]]
+Call = tuple[str, Any]  # an operator's name and a problem
+Calls = Counter[Call]
 
-# The recordings in progress. A call looks no further while there are none.
-active: dict[object, Calls] = {}
-_counting = threading.Lock()
+# What counts for each recording in progress. A call looks no further while there are none.
+active: dict[object, Callable[[Call], None]] = {}
+_counting = threading.RLock()
 
 
 def count_call(operator: str, problem: Any) -> None:
     with _counting:
-        for calls in active.values():
-            calls[operator, problem] += 1
+        for count in active.values():
+            count((operator, problem))
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """Writes every problem that any thread runs inside the block to `path`, even if the block raises."""
     file, calls, token = _writable(path), Calls(), object()
     with _counting:
-        active[token] = calls
+        active[token] = lambda call: calls.update([call])
     try:
         yield
     finally:
@@ -41,17 +42,38 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         write_atomically(file, _as_csv(calls))
 
 
-def _record_until_exit(path: str) -> None:
+class _SharedRecording:
     """Appends, because all the processes of a program inherit one TUNER_RECORD."""
-    file, calls = _writable(path), Calls()
-    active[file] = calls
 
-    @atexit.register
-    def append() -> None:
+    def __init__(self, path: str) -> None:
+        self._file, self._process = _writable(path), 0
+        self._written, self._unwritten, self._is_worker = Calls(), Calls(), False
+        atexit.register(self._append)
+
+    def count(self, call: Call) -> None:
+        if self._process != os.getpid():
+            self._begin()
+        self._unwritten[call] += 1
+        # A pool kills its workers, so they write whenever a count has doubled.
+        if self._is_worker and self._unwritten[call] > self._written[call]:
+            self._append()
+
+    def _begin(self) -> None:
+        """What a forked process finds counted is its parent's to write."""
+        import multiprocessing.util
+
+        self._process, self._written, self._unwritten = os.getpid(), Calls(), Calls()
+        self._is_worker = multiprocessing.parent_process() is not None
+        if self._is_worker:  # which may leave without running atexit's functions
+            multiprocessing.util.Finalize(None, self._append, exitpriority=0)
+
+    def _append(self) -> None:
         with _counting:
-            if calls:
-                with file.open("ab", buffering=0) as stream:
-                    stream.write(b"\n" * bool(stream.tell()) + _as_csv(calls))
+            if self._unwritten and self._process == os.getpid():
+                with self._file.open("ab", buffering=0) as stream:
+                    stream.write(b"\n" * bool(stream.tell()) + _as_csv(self._unwritten))
+                self._written.update(self._unwritten)
+                self._unwritten.clear()
 
 
 def _writable(path: str | os.PathLike[str]) -> Path:
@@ -80,4 +102,4 @@ def _as_csv(calls: Calls) -> bytes:
 
 
 if _path := os.environ.get("TUNER_RECORD"):
-    _record_until_exit(_path)
+    active[_path] = _SharedRecording(_path).count

@@ -113,12 +113,11 @@ def vector_width(problem: Any, config: Config) -> int:
 
 
 def check_key(problem: Any, allowed: Sequence[str], sizes: Sequence[str]) -> None:
-    """For a problem that was typed. One made from tensors has a walk, and may be empty."""
     if problem.dtype not in allowed:
         raise ValueError(f"dtype is {problem.dtype!r}, but must be one of {', '.join(allowed)}")
     for name in sizes:
-        if problem.walk is None and getattr(problem, name) < 1:
-            raise ValueError(f"{name} is {getattr(problem, name)}, but must be at least 1")
+        if getattr(problem, name) < 0:
+            raise ValueError(f"{name} is {getattr(problem, name)}, but must not be negative")
 
 
 class WalkingOperator(Operator[P]):
