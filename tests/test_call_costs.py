@@ -1,6 +1,7 @@
 """What keeps calls cheap, as properties and not timings, and what must stay right for all that."""
 
 import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ import tuner
 from tuner.device import build
 from tuner.runtime import configured
 from tuner.runtime.pool import Pool
+from tuner.runtime.workspace import lane_of
 
 LHS, RHS = whole(8, 200), whole(200, 8)
 
@@ -197,6 +199,22 @@ def test_a_pool_holds_a_bounded_amount(queue):
         assert nbytes <= pool.lease(nbytes).buffer.size <= 1.125 * nbytes
         assert 0 < pool.idle_bytes <= pool.limit
     assert pool.idle_bytes == sum(buffer.size for idle in pool._idle.values() for buffer in idle)
+
+
+def test_many_pools_hold_a_bounded_amount_together(queue):
+    pools = [Pool(queue, is_in_order=True) for _ in range(20)]
+    for pool in pools:
+        pool.limit = 1 << 16
+        pool.lease(1 << 14)
+    assert 0 < sum(pool.idle_bytes for pool in pools) <= 2 << 16
+
+
+def test_the_functions_do_not_keep_the_memory_of_dropped_queues(queue):
+    x, pools = cla.to_device(queue, whole(8, 8)), []
+    for _ in range(40):
+        tuner.add(x, x, queue=(own := cl.CommandQueue(queue.context))).get()
+        pools.append(weakref.ref(lane_of(own).pool))
+    assert sum(pool() is not None for pool in pools) == lane_of.cache_info().maxsize
 
 
 @pytest.mark.kernels

@@ -3,6 +3,7 @@
 import logging
 import pickle
 import threading
+import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -100,7 +101,8 @@ class Configured(Generic[P]):
         first = self._bind(lane, self.problem)
         self.choice = first.choice
         self._bindings = {_key_of_views(lane, views, len(views) - len(constants)): first}
-        self._last: tuple[list[object], Lane, list[int], _Binding] | None = None  # most calls repeat it
+        # Most calls repeat the last. Its lane is not kept alive, or a dropped queue's memory would be too.
+        self._last: tuple[list[object], weakref.ref[Lane], list[int], _Binding] | None = None
 
     def _run(self, given: Sequence[Any], queue: cl.CommandQueue | None) -> Sequence[Any]:
         """Takes the tensors in order, with None for an output to allocate. Gives them back, filled in."""
@@ -147,9 +149,10 @@ class Configured(Generic[P]):
             layout += array.shape, array.strides, array.dtype, array.offset, array.context
             buffers.append(array.buffer_for(queue) if type(array) is PooledArray else array.base_data)
         last = self._last
-        if last is None or layout != last[0]:
-            last = self._last = layout, *self._look_up(arrays, queue, quantizations)
-        _, lane, offsets, (problem, _, launcher, prepared) = last
+        if last is None or layout != last[0] or (lane := last[1]()) is None:
+            lane = lane_of(queue)
+            last = self._last = layout, weakref.ref(lane), *self._look_up(arrays, lane, quantizations)
+        _, _, offsets, (problem, _, launcher, prepared) = last
 
         needs_event = False
         for slot in self._outputs:
@@ -164,17 +167,16 @@ class Configured(Generic[P]):
             recording.count_call(self.operator.name, problem)
 
     def _look_up(
-        self, arrays: Sequence[Array], queue: cl.CommandQueue, quantizations: Quantizations
-    ) -> tuple[Lane, list[int], _Binding]:
-        """The queue's lane, the arrays' offsets in elements, and their binding."""
-        lane = lane_of(queue)
+        self, arrays: Sequence[Array], lane: Lane, quantizations: Quantizations
+    ) -> tuple[list[int], _Binding]:
+        """The arrays' offsets in elements, and their binding."""
         layouts = [(a.shape, a.strides, a.dtype, a.offset % OFFSET_PERIOD_BYTES, a.context) for a in arrays]
         key = lane.place, quantizations, *layouts
         if (binding := self._bindings.get(key)) is None:
             views = self._views_of(lane, arrays, quantizations or ())
             binding = self._bind(lane, self._checked_problem(views))
             _remember(self._bindings, key, binding)
-        return lane, [array.offset // array.dtype.itemsize for array in arrays], binding
+        return [array.offset // array.dtype.itemsize for array in arrays], binding
 
     def _views_of(
         self, lane: Lane, arrays: Sequence[Array], quantizations: Sequence[Quantization | None]

@@ -49,7 +49,7 @@ def awaited(arrays: Iterable[Array], lane: Lane) -> list[cl.Event]:
     for array in arrays:
         events: Any = array.events
         if type(events) is Events:
-            events = events.known if events.owing <= lane.itself else events.data
+            events = events.known if events.owing <= {lane} else events.data
         if events:
             wait_for += unfinished(events) if lane.may_owe_events else events
     return wait_for

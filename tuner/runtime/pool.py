@@ -8,12 +8,14 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import pyopencl as cl
 from pyopencl.array import Array
 
 _MOST_IDLE_BYTES = 1 << 30
 _SIZE_BITS = 4  # sizes are rounded up to so many leading bits, so that near ones share buffers
+_pools: WeakValueDictionary[int, "Pool"] = WeakValueDictionary()
 
 
 class Pool:
@@ -24,6 +26,7 @@ class Pool:
         self.limit = min(_MOST_IDLE_BYTES, queue.device.global_mem_size // 16) if is_in_order else 0
         self.idle_bytes = 0
         self._idle: defaultdict[int, list[cl.Buffer]] = defaultdict(list)
+        _pools[id(self)] = self
 
     def lease(self, nbytes: int) -> "Lease":
         spare_bits = max(0, nbytes.bit_length() - _SIZE_BITS)
@@ -34,14 +37,25 @@ class Pool:
             buffer = self._idle[size].pop()
             self.idle_bytes -= size
         except IndexError:
+            self._limit_all()
             buffer = self._allocate(size)
         return Lease(buffer, size, self)
 
     def give_back(self, buffer: cl.Buffer, size: int) -> None:
         if self.idle_bytes + size > self.limit:  # the sizes in use have moved on
-            self._idle, self.idle_bytes = defaultdict(list), 0
+            self._empty()
         self._idle[size].append(buffer)
         self.idle_bytes += size
+
+    def _limit_all(self) -> None:
+        """A program that makes a queue for each request must not keep a full pool for each."""
+        others = [pool for ref in _pools.valuerefs() if (pool := ref()) and pool is not self]
+        if sum(pool.idle_bytes for pool in others) > self.limit:
+            for pool in others:
+                pool._empty()
+
+    def _empty(self) -> None:
+        self._idle, self.idle_bytes = defaultdict(list), 0
 
     def _allocate(self, size: int) -> cl.Buffer:
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)

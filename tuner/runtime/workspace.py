@@ -38,7 +38,6 @@ class Lane:
         self.context: cl.Context = queue.context
         self.device: cl.Device = queue.device
         self.place = (self.context.int_ptr, self.device.int_ptr)  # lanes of one place can share kernels
-        self.itself = frozenset([self])
         self.handle = ctypes.c_void_p(queue.int_ptr)
         self.pool = Pool(queue, self.is_in_order)
         self.lock = threading.Lock()
