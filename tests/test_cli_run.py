@@ -122,5 +122,5 @@ def test_progress_is_live_on_a_terminal_and_otherwise_occasional(is_terminal, ca
             result = TaskResult(task, default_us=6, best_us=2)
             show(Progress(PHONE_GPU.identity, "searching", second, 60, 7, 3, [result]))
     shown = capsys.readouterr().err
-    assert "60 of 60 s, searching: 7 trials, 3 builds, 3.00x so far" in shown
+    assert "60 of 60 s, searching: 7 trials, 3 builds, up to 3.00x (unconfirmed)" in shown
     assert ("[/b] f32" in shown) if is_terminal else (len(shown.splitlines()) == 10)

@@ -108,12 +108,11 @@ def test_the_timer_takes_any_call_that_gives_an_event(bench):
 
 
 def test_operands_rotate_past_the_cache(device):
-    gpu = replace(device, shares_host_memory=False, global_bytes=80 << 30)
+    gpu = replace(device, is_cpu=False, shares_host_memory=False, global_bytes=80 << 30)
     assert [rotation_sets(nbytes, gpu) for nbytes in (100, 10**7, 10**9)] == [64, 15, 1]
     assert rotation_sets(10**6, replace(gpu, shares_host_memory=True, cache_bytes=2 * 10**6)) == 4
-    assert (
-        rotation_sets(8 << 20, replace(gpu, is_cpu=True, shares_host_memory=True, cache_bytes=1 << 20)) == 8
-    )
+    cpu = replace(gpu, is_cpu=True, shares_host_memory=True, cache_bytes=1 << 20)
+    assert rotation_sets(8 << 20, cpu) == 8
 
 
 def test_fixtures_are_kept_while_there_is_room(bench):

@@ -103,6 +103,6 @@ def _built(tasks: Sequence["Task"], lane: "Lane", table: Path | None) -> Iterato
         candidates, names = choices(operator, problem, device, table), list(operator.tensors(problem))
         try:
             choice, plan, _ = first_accepted(lane, operator, problem, candidates, names)
-        except BuildError as error:
-            raise BuildError(f"{task.label}: {error}") from None
+        except (BuildError, ValueError) as error:
+            raise ValueError(f"{task.label}: {error}") from None
         yield Planned(task, choice, plan)

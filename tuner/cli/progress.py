@@ -46,7 +46,8 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
 
 def _status(progress: Progress) -> str:
     speedups = [result.speedup for result in progress.tasks if result.speedup]
-    gain = f", {ratio(geometric_mean(speedups))} so far" if speedups else ""
+    # The best of many single readings is a lucky one, until the finals time it again.
+    gain = f", up to {ratio(geometric_mean(speedups))} (unconfirmed)" if speedups else ""
     counts = f"{progress.trials:,} trials, {progress.builds:,} builds"
     return f"{progress.elapsed:.0f} of {progress.budget:g} s, {progress.phase}: {counts}{gain}"
 
