@@ -34,6 +34,7 @@ import peers
 
 import tuner
 from tuner.device import describe
+from tuner.grouping import grouped
 from tuner.operators import dtypes
 from tuner.operators.matmul.problem import OPERAND_TYPES
 from tuner.operators.registry import BUILT_IN
@@ -261,13 +262,15 @@ def report(rows: list[dict[str, Any]]) -> None:
     print(f"{'ratio':>7}{'us':>10}{'peer':>10}  {'case':44}{'way':16}shape")
     for row in sorted(rows, key=lambda row: row["ratio"]):
         print("{ratio:6.2f}x{us:10.1f}{peer_us:10.1f}  {case:44}{way:16}{shape}".format(**row))
-    print(f"\n{'mean (worst)':16}" + "".join(f"{size:>18}" for size in SIZES))
-    for way in sorted({row["way"] for row in rows}):
-        cells = ([row["ratio"] for row in rows if (row["way"], row["size"]) == (way, size)] for size in SIZES)
-        texts = (
-            f"{statistics.geometric_mean(each):.2f}x ({min(each):.2f}x)" if each else "" for each in cells
-        )
-        print(f"{way:16}" + "".join(f"{text:>18}" for text in texts))
+    # The peer takes several passes over quantized tensors, which would flatter a common mean.
+    for kind, alike in grouped(rows, lambda row: "quantized" if " q" in row["case"] else "plain").items():
+        print(f"\n{kind + ': mean (worst)':24}" + "".join(f"{size:>18}" for size in SIZES))
+        for way, found in sorted(grouped(alike, lambda row: row["way"]).items()):
+            cells = ([row["ratio"] for row in found if row["size"] == size] for size in SIZES)
+            texts = (
+                f"{statistics.geometric_mean(each):.2f}x ({min(each):.2f}x)" if each else "" for each in cells
+            )
+            print(f"{way:24}" + "".join(f"{text:>18}" for text in texts))
 
 
 def main() -> int:

@@ -90,6 +90,7 @@ def test_a_home_that_cannot_be_written_is_not_needed(shipped, tmp_path):
     table, expected = shipped
     (home := tmp_path / "home").touch()  # even root can make nothing below a file
     variables = {"HOME": str(home), "TUNER_TABLES": str(table), "POCL_CACHE_DIR": str(tmp_path / "driver")}
+    variables["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")  # the packages may not be installed
     before = sorted(table.parent.iterdir())
     assert call(sys.executable, tmp_path, **variables)[:2] == expected
     assert {path.name for path in tmp_path.iterdir()} <= {"home", "driver"}

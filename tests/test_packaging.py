@@ -57,7 +57,8 @@ def test_the_wheel_holds_every_module_kernel_and_table(unpacked):
 
 
 def test_the_wheel_does_the_main_job(unpacked, tmp_path):
-    place = {"cwd": tmp_path, "PYTHONPATH": str(unpacked), "TUNER_HOME": str(tmp_path / "home")}
+    path = os.pathsep.join([str(unpacked), *filter(None, [os.environ.get("PYTHONPATH")])])
+    place = {"cwd": tmp_path, "PYTHONPATH": path, "TUNER_HOME": str(tmp_path / "home")}
     run = python("-m", "tuner", "run", "m=48,n=48,k=48", "--budget", "12s", "--json", **place)
     assert [row["m"] for row in json.loads(run.stdout)] == [48]
     assert "no table" not in run.stderr

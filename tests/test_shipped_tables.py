@@ -17,28 +17,37 @@ from tuner.tables import choices, read_table
 from tuner.workloads import read_workload
 
 ROOT = Path(__file__).parent.parent
-TABLE = read_table(ROOT / "heuristics" / "nvidia-h100-80gb-hbm3-132cu.json")
-H100 = replace(DESKTOP_GPU, identity=TABLE.device)
+TABLE = read_table(ROOT / "heuristics" / "nvidia-h200-132cu.json")
+H200 = replace(DESKTOP_GPU, identity=TABLE.device)
 
 pytestmark = pytest.mark.usefixtures("home")
 
 
-def test_an_h100_finds_every_benchmark_shape_unasked():
-    tasks = read_workload([ROOT / "benchmarks" / "models.csv"], dtypes=["f32", "f16", "bf16"]).tasks
-    assert [next(choices(MATMUL, task.problem, H100)).source for task in tasks] == ["exact"] * 90
+def sources_of(tasks):
+    return {next(choices(task.operator, task.problem, H200)).source for task in tasks}
 
 
-def test_an_h200_takes_it_as_a_siblings():
-    h200 = replace(H100, identity=replace(TABLE.device, name="NVIDIA H200"))
-    choice = next(choices(MATMUL, MATMUL.problem(m=1024, n=1024, k=1024), h200))
+def test_an_h200_finds_every_benchmark_shape_and_general_problem_unasked():
+    shapes = read_workload([ROOT / "benchmarks" / "models.csv"], dtypes=["f32", "f16", "bf16"]).tasks
+    assert sources_of([*shapes, *read_workload("general").tasks]) == {"exact"}
+
+
+def test_its_models_serve_other_networks_shapes():
+    tasks = read_workload([ROOT / "benchmarks" / "unseen.csv"], dtypes=["f32", "f16"]).tasks
+    assert sources_of(tasks) == {"predicted"}
+
+
+def test_an_h100_takes_it_as_a_siblings():
+    h100 = replace(H200, identity=replace(TABLE.device, name="NVIDIA H100 PCIe", compute_units=114))
+    choice = next(choices(MATMUL, MATMUL.problem(m=1024, n=1024, k=1024), h100))
     assert (choice.source, choice.sibling, choice.verified) == ("predicted", True, False)
 
 
 def test_its_entries_are_the_winners_of_the_shipped_results():
-    trials = [record.trial for record in read_records([ROOT / "results" / "h100.db"])]
-    by_problem = grouped(trials, lambda trial: frozenset(trial.key.items()))
+    trials = [record.trial for record in read_records([ROOT / "results" / "h200.db"])]
+    by_problem = grouped(trials, lambda trial: (trial.operator, frozenset(trial.key.items())))
     for entry in TABLE.entries:
-        best = winner(by_problem[frozenset(entry.key.items())], set())
+        best = winner(by_problem[entry.operator, frozenset(entry.key.items())], set())
         assert entry.time_us == pytest.approx(best.time_us, rel=0.011)  # entries may share a kernel within 1%
 
 
