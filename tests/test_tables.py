@@ -53,6 +53,11 @@ def test_a_tuned_shape_is_exact_and_another_gets_its_neighbours_winner(table):
     assert brief(predicted) == (tile(32), "predicted") and "m=2048,n=64" in predicted.reason
 
 
+def test_a_long_time_is_explained_in_seconds(tmp_path):
+    compiled(path := tmp_path / "table.json", tuned({1: 90e6, 4: 26.8e6}))
+    assert pick(64, path).reason.endswith(": 26.8 s")
+
+
 def test_candidates_are_ranked_valid_and_distinct(modelled):
     assert [brief(choice) for choice in choices(TOY, Sizes(7, 512), GPU, modelled)] == [
         *((tile(size), "predicted") for size in (4, 2)),

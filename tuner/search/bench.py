@@ -18,6 +18,7 @@ from tuner.search.fixtures import Fixture, Fixtures
 from tuner.search.stopwatch import Stopwatch
 from tuner.search.timer import Series, Timer, between, summarize
 from tuner.store import Stage, Status
+from tuner.units import duration
 
 ROUNDS = 9
 _FEWEST_ROUNDS = 3
@@ -173,7 +174,7 @@ class Bench:
                 if candidate.launch_us <= min(hopeless_us, _SLICE_US):
                     break
             if candidate.launch_us > hopeless_us:
-                raise Fault(Status.TOO_SLOW, f"estimated at {candidate.launch_us:.0f} us")
+                raise Fault(Status.TOO_SLOW, f"estimated at {duration(candidate.launch_us)}")
             if not best_us and candidate.launch_us < _SLICE_US / 10:
                 break
         if not is_cpu:

@@ -14,6 +14,7 @@ from tuner.tables.keys import kind_of, sizes_of
 from tuner.tables.model import Forecast, Kernel, Kind, Model, Neighbours
 from tuner.tables.shelf import Shelf, Source
 from tuner.tables.table import Entry, Fault
+from tuner.units import duration
 
 Values = tuple[Any, ...]  # of a key's fields, in the problem's own order
 
@@ -86,7 +87,7 @@ class Advisor:
         self._lenders = [e for e in self.entries.values() if e.checked and guide.is_current(e)]
 
     def tuned(self, entry: Entry) -> Iterator[Choice]:
-        reason = f"tuned for this problem on {entry.date[:10]}: {entry.time_us:g} us"
+        reason = f"tuned for this problem on {entry.date[:10]}: {duration(entry.time_us)}"
         yield self._guide.choice(self._source, entry.kernel, entry.build, "exact", reason)
         if entry.spare:
             yield self._guide.choice(self._source, entry.spare, entry.build, "exact", "this problem's spare")
