@@ -1,4 +1,4 @@
-# make demo    tune a few real shapes for a minute, and show default against tuned
+# make demo    tune a few real shapes for up to a minute, and show default against tuned
 # make test    all tests on the default device; the kernels' again on PoCL and under Oclgrind
 # make test-gpu    all tests on this machine's GPU, with more kernel configurations
 # make lint    ruff, mypy and import-linter
