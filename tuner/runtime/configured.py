@@ -32,7 +32,7 @@ _KEPT_BINDINGS = 64
 _MOST_REFUSALS = 16
 
 Views = Mapping[str, TensorInfo]
-Quantizations = tuple[Quantization | None, ...] | None  # of a call's tensors, if any has one
+Quantizations = list[Quantization | None] | None  # of a call's tensors, if any has one
 
 
 class _Binding(NamedTuple):
@@ -105,7 +105,7 @@ class Configured(Generic[P]):
         self._last: tuple[list[object], weakref.ref[Lane], list[int], _Binding] | None = None
 
     def _run(self, given: Sequence[Any], queue: cl.CommandQueue | None) -> Sequence[Any]:
-        """Takes the tensors in order, with None for an output to allocate. Gives them back, filled in."""
+        """Takes the tensors in order, with None for an output to allocate. Gives each output in its slot."""
         for array in given:
             if not isinstance(array, Array):
                 return self._run_mixed(given, queue)
@@ -114,32 +114,31 @@ class Configured(Generic[P]):
 
     def _run_mixed(self, given: Sequence[Any], queue: cl.CommandQueue | None) -> Sequence[Any]:
         """Unwraps quantized tensors, allocates outputs, and has host arrays moved."""
-        lane = lane_of(queue or operands.queue_of(*given) or self.queue)
         values = [*given]
-        quantizations: list[Quantization | None] = [None] * len(given)
+        quantizations: Quantizations = None
         for slot, operand in enumerate(given):
             if isinstance(operand, Quantized):
+                quantizations = quantizations or [None] * len(given)
                 values[slot], quantizations[slot] = operand.values, operand.quantization
-        with_scales = tuple(quantizations) if any(quantizations) else None
+        lane = lane_of(queue or operands.queue_of(*values) or self.queue)
 
-        share = self._takes_any_address and describe(lane.device).is_cpu
-        arrays, trip = staging.stage(lane, self._ports, values, share)
+        arrays, trip = staging.stage(lane, self._ports, values, self._takes_any_address)
         if trip is None:
-            self._enqueue(arrays, lane.queue, with_scales)
+            self._enqueue(arrays, lane.queue, quantizations)
         else:
             try:
-                self._enqueue(arrays, lane.queue, with_scales)
+                self._enqueue(arrays, lane.queue, quantizations)
                 trip.finish()
             except (cl.Error, KeyboardInterrupt):
                 lane.queue.finish()  # nothing may still be using the caller's memory
                 raise
 
-        results = [*given]
         for slot in self._outputs:
-            if given[slot] is None:
-                made, scaled = values[slot], self._ports[slot].view.quantization
-                results[slot] = Quantized(made, scaled.scale, scaled.zero_point) if scaled else made
-        return results
+            if given[slot] is not None:
+                values[slot] = given[slot]
+            elif scaled := self._ports[slot].view.quantization:
+                values[slot] = Quantized(values[slot], scaled.scale, scaled.zero_point)
+        return values
 
     def _enqueue(self, given: Sequence[Array], queue: cl.CommandQueue, quantizations: Quantizations) -> None:
         arrays = [*given, *self._constants] if self._constants else given
@@ -171,7 +170,7 @@ class Configured(Generic[P]):
     ) -> tuple[list[int], _Binding]:
         """The arrays' offsets in elements, and their binding."""
         layouts = [(a.shape, a.strides, a.dtype, a.offset % OFFSET_PERIOD_BYTES, a.context) for a in arrays]
-        key = lane.place, quantizations, *layouts
+        key = lane.place, tuple(quantizations or ()), *layouts
         if (binding := self._bindings.get(key)) is None:
             views = self._views_of(lane, arrays, quantizations or ())
             binding = self._bind(lane, self._checked_problem(views))
@@ -264,7 +263,7 @@ def _key_of_views(lane: Lane, views: Views, passed: int) -> Hashable:
         size = view.dtype.itemsize
         strides, offset = tuple(size * stride for stride in view.strides), size * view.offset
         layouts.append((view.shape, strides, view.dtype, offset % OFFSET_PERIOD_BYTES, lane.context))
-    return lane.place, quantizations if any(quantizations) else None, *layouts
+    return lane.place, quantizations if any(quantizations) else (), *layouts
 
 
 def _remember(bindings: dict[Hashable, _Binding], key: Hashable, binding: _Binding) -> None:

@@ -26,9 +26,10 @@ class EventlessLaunch:
 
     def __init__(self, kernel: cl.Kernel, launch: Launch) -> None:
         self._kernel, self._launch, self._function = kernel, launch, _enqueue_function()
-        self._handle, self._axes = ctypes.c_void_p(kernel.int_ptr), len(launch.global_size)
+        self._handle, self._axes = ctypes.c_void_p.from_param(kernel.int_ptr), len(launch.global_size)
         sizes = ctypes.c_size_t * self._axes
-        self._items, self._group = sizes(*launch.global_size), sizes(*launch.local_size)
+        self._items = ctypes.byref(sizes(*launch.global_size))
+        self._group = ctypes.byref(sizes(*launch.local_size))
 
     def enqueue(self, lane: Lane, wait_for: Sequence[cl.Event]) -> None:
         count = len(wait_for)

@@ -23,7 +23,8 @@ class Events(UserList[cl.Event]):
     """Stands in for an array's list of events. Reading it enqueues a marker on each queue that owes one."""
 
     def __init__(self, events: Iterable[cl.Event] = ()) -> None:
-        self.known, self.owing = list(events), set[Lane]()
+        self.known = [*events]
+        self.owing: set[Lane] = set()
 
     @property
     def data(self) -> list[cl.Event]:
@@ -65,10 +66,13 @@ def unfinished(events: list[cl.Event]) -> list[cl.Event]:
 
 def can_owe(array: Array, lane: Lane) -> bool:
     """Gives the array an Events, unless its plain list is shared with a view, which would not see that."""
+    if type(array.events) is Events:  # type: ignore[comparison-overlap]
+        return lane.may_owe_events
+    # The two references are the array's own, and getrefcount()'s.
     if lane.may_owe_events and type(array.events) is list and sys.getrefcount(array.events) == 2:
-        # Those two references are the array's own, and getrefcount()'s.
         array.events = Events(array.events)  # type: ignore[assignment]
-    return lane.may_owe_events and type(array.events) is Events  # type: ignore[comparison-overlap]
+        return True
+    return False
 
 
 def note_written(array: Array, lane: Lane, waited_for: Sequence[cl.Event], done: Sequence[cl.Event]) -> None:

@@ -59,7 +59,8 @@ Description = Operand | TensorInfo | Signature
 def signature(name: str, operand: Any, *, keep_transposed: bool = False) -> Signature:
     """Describes an array as it will lie on the device, where a host array arrives dense."""
     if isinstance(operand, Array):
-        return Signature(operand.shape, operand.dtype, operand.strides, operand.offset % OFFSET_PERIOD_BYTES)
+        fields = operand.shape, operand.dtype, operand.strides, operand.offset % OFFSET_PERIOD_BYTES, None
+        return tuple.__new__(Signature, fields)  # in half the time of Signature()
     if isinstance(operand, _ON_HOST) and not hasattr(operand, "mask"):
         transposed = keep_transposed and is_transposed(np.asarray(operand))
         return Signature(operand.shape, operand.dtype, operand.strides if transposed else None)
@@ -92,7 +93,7 @@ def values_of(operand: Any) -> Any:
 
 def queue_of(*operands: Any) -> cl.CommandQueue | None:
     for operand in operands:
-        array = values_of(operand)
+        array = operand if isinstance(operand, Array) else values_of(operand)
         if isinstance(array, Array) and array.queue is not None:
             return array.queue
     return None

@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
+from tuner.device import describe
 from tuner.operators import TensorInfo
 from tuner.operators.tensors import check_like
 from tuner.runtime.operands import info_of
@@ -37,13 +38,13 @@ class Port(NamedTuple):
 
 
 def stage(
-    lane: Lane, ports: Sequence[Port], values: list[Any], share: bool
+    lane: Lane, ports: Sequence[Port], values: list[Any], may_share: bool
 ) -> tuple[list[Array], RoundTrip | None]:
     """Replaces each None in `values` with a new output, which is on the device if any tensor is.
 
     With an output on the host there is a trip, which the call must finish once it has launched.
     """
-    resident, absent, trip = None, [], None
+    resident, absent, on_host, trip = None, [], [], None
     for slot, value in enumerate(values):
         if not isinstance(value, Array):
             absent.append(slot)
@@ -52,21 +53,23 @@ def stage(
     try:
         for slot in absent:
             port = ports[slot]
-            if values[slot] is None and not port.is_read:
-                values[slot] = _new_output(lane, port.view, resident)
-            else:
+            if values[slot] is not None or port.is_read:
                 port.check(values[slot])
-            if port.is_written and not isinstance(values[slot], Array):
-                trip = RoundTrip(lane, share)
-        arrays = values[:]
-        for slot in absent:
-            port, value = ports[slot], values[slot]
-            if isinstance(value, Array):
+            elif resident is None:
+                values[slot] = np.empty(port.view.shape, port.view.dtype)
+            else:
+                values[slot] = new_result(lane, port.view.shape, port.view.dtype, resident.allocator)
                 continue
+            on_host.append(slot)
+            if port.is_written:
+                trip = RoundTrip(lane, may_share and describe(lane.device).is_cpu)
+        arrays = values[:]
+        for slot in on_host:
+            port, value = ports[slot], values[slot]
             if trip is None:
                 arrays[slot] = upload(lane, value, keep_transposed=port.keeps_transposed)
             elif port.is_written:
-                is_apart = not share or _is_apart(slot, ports, values)
+                is_apart = not trip.shares_memory or _is_apart(slot, ports, values)
                 arrays[slot] = trip.receive(value, is_read=port.is_read, is_apart=is_apart)
             else:
                 arrays[slot] = trip.send(value, keep_transposed=port.keeps_transposed)
@@ -78,13 +81,7 @@ def stage(
 
 def constant(lane: Lane, port: Port, value: Any) -> Array:
     """A tensor that is given once, on configuring."""
-    return stage(lane, [port], [value], share=False)[0][0]
-
-
-def _new_output(lane: Lane, view: TensorInfo, resident: Array | None) -> Any:
-    if resident is None:
-        return np.empty(view.shape, view.dtype)
-    return new_result(lane, view.shape, view.dtype, resident.allocator)
+    return stage(lane, [port], [value], may_share=False)[0][0]
 
 
 def _check_size(lane: Lane, port: Port) -> None:

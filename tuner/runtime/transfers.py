@@ -25,11 +25,11 @@ _MOST_QUEUED_BYTES = 1 << 16  # NVIDIA is quicker with a longer upload if that b
 class RoundTrip:
     """The host arrays of a call that waits for its results, as the device sees them until then.
 
-    If the two `share` memory, the device works on the arrays themselves.
+    A device that `shares_memory` with the host works on the arrays themselves.
     """
 
-    def __init__(self, lane: Lane, share: bool) -> None:
-        self._lane, self._share = lane, share
+    def __init__(self, lane: Lane, shares_memory: bool) -> None:
+        self._lane, self.shares_memory = lane, shares_memory
         self._held: list[Lease | cl.Event] = []  # releasing an upload's event would wait for it
         self._results: list[tuple[Array, HostArray, HostArray]] = []
 
@@ -53,7 +53,7 @@ class RoundTrip:
             written = awaited([mirror], self._lane)
             if buffer is None:
                 queue.finish()
-            elif self._share:  # mapping is what obliges a driver to have the result in place
+            elif self.shares_memory:  # mapping is what obliges a driver to have the result in place
                 cl.enqueue_map_buffer(queue, buffer, _READ, 0, (dense.nbytes,), _BYTE, wait_for=written)
             else:
                 cl.enqueue_copy(queue, _bytes_of(dense), buffer, wait_for=written)
@@ -66,7 +66,7 @@ class RoundTrip:
         lane = self._lane
         if not dense.size:
             return _device_array(lane, shape, dense.dtype)
-        if self._share:
+        if self.shares_memory:
             buffer = cl.Buffer(lane.context, _SHARED, hostbuf=_as_if_writable(_bytes_of(dense)))
         else:
             self._held.append(lease := lane.pool.lease(dense.nbytes))
@@ -125,7 +125,7 @@ def _device_array(
     """Array(), without the 60 us in which that checks its arguments."""
     strides = strides or _byte_strides(shape, dtype.itemsize)
     return kind(
-        None, shape, dtype, allocator=allocator, data=data, strides=strides,
+        None, shape, dtype, "C", allocator, data, 0, strides,
         _fast=True, _size=math.prod(shape), _context=lane.context, _queue=lane.queue,
     )  # fmt: skip
 
