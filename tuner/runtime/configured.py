@@ -4,6 +4,7 @@ import logging
 import pickle
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -29,7 +30,7 @@ from tuner.tables.lookup import no_choice
 
 _log = logging.getLogger("tuner")
 _KEPT_BINDINGS = 64
-_MOST_REFUSALS = 16
+_MOST_REFUSALS, _FIRST_OF_A_FAMILY = 16, 3
 
 Views = Mapping[str, TensorInfo]
 Quantizations = list[Quantization | None] | None  # of a call's tensors, if any has one
@@ -245,7 +246,7 @@ def first_accepted(
     """Builds the candidates in turn until the driver accepts one. `names` orders the launcher's tensors."""
     device = describe(lane.device)
     refusals = []
-    for choice in islice(candidates, _MOST_REFUSALS):
+    for choice in islice(_taking_turns(candidates), _MOST_REFUSALS):
         plan = operator.plan(problem, choice.config, device)
         try:
             return choice, plan, Launcher(lane, plan, names)
@@ -253,6 +254,18 @@ def first_accepted(
             _log.info("%s refused %s: %s", device.identity, choice.config, error)
             refusals.append(error)
     raise refusals[0] if refusals else no_choice(operator, problem, device)
+
+
+def _taking_turns(candidates: Iterator[Choice]) -> Iterator[Choice]:
+    """A driver may refuse a whole family, so all but the first few of each wait until the end."""
+    counts, waiting = Counter[str](), []
+    for choice in candidates:
+        counts[choice.config.family] += 1
+        if counts[choice.config.family] <= _FIRST_OF_A_FAMILY:
+            yield choice
+        else:
+            waiting.append(choice)
+    yield from waiting
 
 
 def _key_of_views(lane: Lane, views: Views, passed: int) -> Hashable:
