@@ -13,10 +13,14 @@ from test_matmul_kernels import DTYPES, draw_case, pick
 
 import tuner
 from tuner import Config
+from tuner.device import BuildError
 from tuner.operators import dtypes
 from tuner.operators.matmul import MATMUL
+from tuner.runtime import configured
+from tuner.runtime.workspace import lane_of
 from tuner.search.contest import Contest
 from tuner.store import Stage, Status
+from tuner.tables import choices
 from tuner.workloads import Task
 
 HOPPER, AMPERE, TURING = (
@@ -58,6 +62,28 @@ def test_a_family_exists_only_where_the_device_has_it(device, families):
     assert {config.family for config in MATMUL.candidates(problem, device)} & {"mma", "wgmma"} == families
     assert {config.family for config in (MMA, WGMMA) if MATMUL.admits(problem, config, device)} == families
     assert list(MATMUL.defaults(problem, device))[-1].family == "direct"
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "qasymm8"])
+def test_a_driver_that_refuses_the_matrix_units_gets_a_portable_kernel(dtype, monkeypatch):
+    def refuse_ptx(lane, plan, names):
+        if any("mma" in program.source for program in plan.programs):
+            raise BuildError("unknown instruction")
+
+    monkeypatch.setattr(configured, "describe", lambda device: HOPPER)
+    monkeypatch.setattr(configured, "Launcher", refuse_ptx)
+    problem = MATMUL.problem(m=384, n=768, k=3072, dtype=dtype)
+    candidates = choices(MATMUL, problem, HOPPER)
+    choice, _, _ = configured.first_accepted(lane_of(tuner.queue()), MATMUL, problem, candidates, [])
+    assert choice.config.family in ("tiled", "skinny")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "m", "family"),
+    [("f32", 8, "skinny"), ("f32", 9, "wgmma"), ("f16", 1, "skinny"), ("f16", 2, "wgmma")],
+)
+def test_the_matrix_units_take_over_from_fewer_rows_in_16_bits(dtype, m, family):
+    assert MATMUL.default(MATMUL.problem(m=m, n=4096, k=4096, dtype=dtype), HOPPER).family == family
 
 
 @pytest.mark.parametrize("families", [["direct", "tiled", "skinny"], ["skinny"]])

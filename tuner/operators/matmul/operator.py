@@ -28,7 +28,7 @@ from tuner.operators.tensors import Tensor
 
 # In the order in which they are asked for a default.
 _FAMILIES: dict[str, MatMulFamily] = {
-    each.family.name: each for each in (Blocked(), Skinny(), Wgmma(), Mma(), Tiled(), Direct())
+    each.family.name: each for each in (Blocked(), Wgmma(), Skinny(), Mma(), Tiled(), Direct())
 }
 _PADDING, _SHORTEST_FORCED_PART = 128, 1 << 13  # generous bounds, in elements
 _SMALL_INTEGERS = (-3, 3)

@@ -7,11 +7,15 @@ from tuner.operators.families import Config, Value
 from tuner.operators.matmul.family import MatMulFamily, Ranges, declare
 from tuner.operators.matmul.problem import MatMulProblem
 from tuner.operators.matmul.tiling import Tiling, up_to
+from tuner.operators.plans import ceil_div
+
+SHORTEST_GUESSED_K = 64
 
 _BLOCKS = (1, 2, 4, 8, 16)
 _GROUPS = (1, 2, 4, 8, 16, 32, 64)
 _MOST_SHORT_SIDE = 16
 _FEW_SUMS_PER_UNIT = 1024
+_CACHED_BYTES = 8 << 20
 
 
 class Skinny(MatMulFamily):
@@ -88,35 +92,48 @@ class Skinny(MatMulFamily):
 
     def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
         most_rows = 8 if device.has_fast_local_memory else _MOST_SHORT_SIDE  # past that, tiles do better
-        if device.is_cpu or min(problem.m, problem.n) > most_rows or problem.k < 64:
+        if device.is_cpu or min(problem.m, problem.n) > most_rows or problem.k < SHORTEST_GUESSED_K:
             return
-        short, long = ("n", "m") if problem.m > problem.n else ("m", "n")
-        vector, rows = _vector(problem), up_to((1, 2, 4, 8), min(problem.m, problem.n))[-1]
-        lanes = 64 if rows == 1 and device.max_group_items >= 256 else 32
-        if not _larger_along_k(problem):
-            block, group, group_k = 8, 4, lanes
-        elif rows > 1:
-            block, group, group_k = 4, 4, lanes
-        elif problem.k * problem.element_bytes >= 4096:
-            block, group, group_k = 1, 1, 2 * lanes
-        else:
-            block, group, group_k = 2, 2, 32
-        sides = {f"{short}0": rows, f"{long}0": block, f"group_{short}": 1, f"group_{long}": group}
-        config = Config(
-            "skinny",
-            **{name: sides[name] for name in ("m0", "n0", "group_m", "group_n")},
-            k0=vector,
-            group_k=group_k,
-            steps=2,
-            vector=vector,
-            rhs_image=0,
-            split_k=1,
-        )
+        config = _guess(problem, device)
         tiling = self.tiling(problem, config)
         # A second launch is worth it only to fill the device, and if every part keeps a long K.
-        wanted = min(problem.k // 1024, 4 * device.compute_units // max(1, tiling.groups(problem)))
+        wanted = min(problem.k // 2048, 4 * device.compute_units // max(1, tiling.groups(problem)))
         splits = [parts for parts in tiling.useful_splits(problem, device) if parts <= wanted]
         yield config.replace(split_k=max(splits, default=1))
+
+
+def _guess(problem: MatMulProblem, device: Device) -> Config:
+    # Where the larger operand can be read again from the cache, more work-groups beat taller blocks.
+    is_cached = problem.batch * max(problem.m, problem.n) * problem.k * problem.element_bytes <= _CACHED_BYTES
+    rows = up_to((1, 2, 4) if is_cached else (1, 2, 4, 8), min(problem.m, problem.n))[-1]
+    lanes = 64 if rows <= 4 and device.max_group_items >= 256 else 32
+    k0 = vector = _vector(problem)
+    loads = ceil_div(problem.k, vector * problem.word_elements)
+    if not _larger_along_k(problem):
+        block, group, group_k = 8 if rows <= 2 else vector, 4, lanes
+        if rows <= 2 and device.has_fast_local_memory and not problem.is_quantized:
+            k0 = 8
+    elif loads <= 16:  # more lanes would have nothing to load
+        group_k = up_to((4, 8, 16), loads)[-1]
+        block, group = 4, 2 * lanes // group_k
+    elif rows > 1:
+        block, group, group_k = 4, 4, 32
+    elif loads >= 256:
+        block, group, group_k = 1, 1, 2 * lanes
+    else:
+        block, group, group_k = 2, 2, 32
+    short, long = ("n", "m") if problem.m > problem.n else ("m", "n")
+    sides = {f"{short}0": rows, f"{long}0": block, f"group_{short}": 1, f"group_{long}": group}
+    return Config(
+        "skinny",
+        **{name: sides[name] for name in ("m0", "n0", "group_m", "group_n")},
+        k0=k0,
+        group_k=group_k,
+        steps=2,
+        vector=vector,
+        rhs_image=0,
+        split_k=1,
+    )
 
 
 def _vector(problem: MatMulProblem) -> int:

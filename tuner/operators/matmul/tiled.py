@@ -17,6 +17,7 @@ _PRESETS = (
     (4, 4, 8, 8, 4, 32, 0.46),
     (8, 4, 2, 8, 8, 64, 0.42),
     (4, 4, 8, 8, 1, 16, 0.40),
+    (4, 4, 4, 16, 1, 16, 0.38),
 )
 _FIXED_STEPS = 40  # what starting and storing a tile costs, in words of K
 _SECOND_LAUNCH = 7e5  # what adding up a split K costs, in multiply-adds of one compute unit
@@ -85,7 +86,7 @@ class Tiled(MatMulFamily):
             tiling = self.tiling(problem, config)
             for parts in tiling.useful_splits(problem, device):
                 waves = ceil_div(tiling.groups(problem) * parts, device.compute_units)
-                steps = problem.k / problem.word_elements / parts + _FIXED_STEPS
+                steps = tiling.split(problem, parts).elements / problem.word_elements + _FIXED_STEPS
                 occupied = min(1, 0.4 + 0.6 * waves * tiling.items / 256)
                 cost = waves * tiling.rows * tiling.columns * steps / (efficiency * occupied)
                 costs[config.replace(split_k=parts)] = cost + _SECOND_LAUNCH * (parts > 1)

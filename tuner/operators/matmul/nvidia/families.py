@@ -11,6 +11,7 @@ from tuner.operators.matmul.nvidia import ptx
 from tuner.operators.matmul.nvidia.estimates import estimated_us
 from tuner.operators.matmul.nvidia.supply import REALIGN, TENSOR_MAPS, AsyncSupply, as_a_and_b
 from tuner.operators.matmul.problem import MatMulProblem
+from tuner.operators.matmul.skinny import SHORTEST_GUESSED_K
 from tuner.operators.matmul.tiling import Tiling
 from tuner.operators.plans import ceil_div, round_up
 
@@ -21,6 +22,8 @@ _SHORTEST_K = {1: 16, 2: 768, 3: 64}
 _LONGEST_PART = 1 << 14
 _UNIT_SHARED_BYTES = 226 << 10
 _MOST_ROWS_TO_SWAP = 256
+_SKINNY_ROWS = {4: 8, 2: 1, 1: 4}  # by element size: up to so many, the skinny family beats wgmma
+_GUESSED_TILES = {256: (176,), 192: (96,), 128: (256, 192, 144, 128, 96, 64), 64: (128, 112, 64, 48, 32, 16)}
 _OTHER_REGISTERS = 32  # for addresses and counters
 
 
@@ -204,28 +207,40 @@ class Wgmma(_MatrixUnits):
             super().is_promising(problem, config, device) and min(steps // 4, 3) <= config.stages <= steps + 2
         )
 
+    def defaults(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
+        if min(problem.m, problem.n) > _SKINNY_ROWS[problem.element_bytes] or problem.k < SHORTEST_GUESSED_K:
+            yield from super().defaults(problem, device)
+
     def _guesses(self, problem: MatMulProblem, device: Device) -> Iterator[Config]:
         steps, products = ceil_div(problem.k * problem.element_bytes, 128), _products(problem)
         swapped = int(problem.m <= min(48, problem.n) or _saves_a_transposition(problem))
         of_a, of_b = (problem.n, problem.m) if swapped else (problem.m, problem.n)
-        for tile_m, widths in ((128, (256, 144, 128, 96, 64)), (64, (112, 64, 48, 32, 16))):
+        for tile_m, widths in _GUESSED_TILES.items():
             for tile_n in widths:
-                tiles = problem.batch * ceil_div(of_a, tile_m) * ceil_div(of_b, tile_n)
-                # A work-group that is alone on its compute unit has only its stages to hide memory behind.
-                is_alone = tiles <= device.compute_units and tile_m + tile_n * products <= 256
-                stages = 2 if steps <= 2 else 6 if is_alone else 3 if tile_m == 64 and products > 1 else 4
-                shape = {"tile_m": tile_m, "tile_n": tile_n, "warps_m": tile_m // 16, "warps_n": 1}
-                engine = int(tile_m == 128 and steps >= 32)  # enough work to repay starting it
-                yield Config(
+                guess = Config(
                     "wgmma",
                     swapped=swapped,
-                    **shape,
+                    tile_m=tile_m,
+                    tile_n=tile_n,
+                    warps_m=8 if tile_m == 256 else tile_m // 16,
+                    warps_n=1,
                     stage_bytes=128,
-                    stages=stages,
+                    stages=2 if steps <= 2 else 3 if tile_m == 64 and products > 1 else 4,
                     products=products,
-                    copy_engine=engine,
+                    copy_engine=int(tile_m >= 128 and steps >= 32),  # enough work to repay starting it
                     split_k=1,
                 )
+                # A work-group that is alone on its compute unit has only its stages to hide memory behind.
+                tiles = problem.batch * ceil_div(of_a, tile_m) * ceil_div(of_b, tile_n)
+                is_alone = steps > 2 and tiles <= device.compute_units
+                yield self._deepened(problem, guess, steps + 2) if is_alone else guess
+
+    def _deepened(self, problem: MatMulProblem, config: Config, most_stages: int) -> Config:
+        for stages in (6,) if problem.dtype == "f32" else (12, 8, 6):
+            deeper = config.replace(stages=stages)
+            if stages <= most_stages and self.tiling(problem, deeper).local_bytes <= self.shared_bytes:
+                return deeper
+        return config
 
     def program(self, problem: MatMulProblem, config: Config, defines: Mapping[str, Value]) -> Program:
         program, supply = super().program(problem, config, defines), self.supply(problem, config)
