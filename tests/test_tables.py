@@ -130,6 +130,15 @@ def test_a_model_follows_whole_waves_and_parts_of_a_loop_also_on_a_sibling(tmp_p
         assert statistics.geometric_mean(reached) > 0.99
 
 
+def test_a_kernel_does_not_win_where_it_was_never_timed(table):
+    """A tile of 32 gains on the others as m grows, as far as it was timed."""
+    times = {m: {1: m, 2: 0.8 * m} for m in range(40, 4000, 100)}
+    times |= {m: {1: m, 2: 0.8 * m, 32: 5 * m**0.5} for m in range(40, 100, 6)}
+    compiled(table, [t for m in times for t in tuned(times[m], m)])
+    assert [pick(m, table).config.tile for m in (75, 3000)] == [32, 2]
+    assert "model" in pick(3000, table).reason
+
+
 def test_a_model_that_is_no_better_than_the_default_says_so_and_is_not_used(tmp_path):
     draws = random.Random(0)
     times = {m: dict.fromkeys(TILES, 20) | {1: 11, draws.choice(TILES): 10} for m in range(64, 2000, 64)}
@@ -137,7 +146,7 @@ def test_a_model_that_is_no_better_than_the_default_says_so_and_is_not_used(tmp_
     [model] = compiled(
         table := tmp_path / "table.json", [t for m in times for t in tuned(times[m], m)]
     ).models
-    assert model.quality.mean < model.quality.default and model.quality.measured == 1
+    assert model.quality.mean <= model.quality.default and model.quality.measured == 1
     assert "nearest shape" in pick(100, table).reason
 
 

@@ -1,6 +1,7 @@
 """Make the model by which a table serves shapes that were never tuned, and find out how good it is."""
 
 import math
+import random
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +22,10 @@ _MOST_TIMINGS, _MOST_TIMINGS_EACH = 30_000, 300
 _MOST_CONTENDERS = 128
 _PRICE = 0.003  # what offering fewer kernels may cost on the tuned shapes
 _MOST_LOSS = 0.3  # counted for a kernel where it was not timed
+_UNTIMED_LOSS = 0.15  # and what the fit takes it to lose there
 _USEFUL_LOSS = 0.5  # a kernel is offered in the layouts and parts in which it once came this close
+
+_Cut = tuple[int, int]  # a place among the contenders, and a number of parts
 
 
 class Row(NamedTuple):
@@ -70,7 +74,7 @@ class _Fitter:
         self._sizes = sorted(sizes_of(rows[0].entry.key), key=lambda name: name == (self._loop or [None])[0])
         self._versions = {split(config, self._loop)[0]: version for config, version in checked.items()}
         self._contenders: list[Contender] = []
-        self._cuts: dict[Config, tuple[int, int]] = {}  # a place among those, and a number of parts
+        self._cuts: dict[Config, _Cut] = {}
         places: dict[Config, int] = {}
         for row in rows:
             for config in (config for config in row.times if config not in self._cuts):
@@ -89,25 +93,25 @@ class _Fitter:
         kinds = list({fields_of(kind): kind for kind in (kind_of(row.entry.key) for row in rows)}.values())
         marks = _columns([dict.fromkeys(kind.items(), 1.0) for kind in kinds])
         most = min(_MOST_TIMINGS_EACH, max(8, _MOST_TIMINGS // len(rows)))
-        chosen = self._few_kernels(rows)
+        chosen, uses = self._few_kernels(rows), grouped(self._uses(rows), lambda use: use[0])
+        parts = {place: sorted({1, *(parts for _, parts, _ in uses[place])}) for place in chosen}
+        suited = {place: {layout for _, _, layout in uses[place]} for place in chosen}
+        offers = [[place for place in chosen if self._layout(kind) in suited[place]] for kind in kinds]
+        cuts = [[(place, n) for place in offer for n in parts[place]] for offer in offers]
+        of_rows = [kinds.index(kind_of(row.entry.key)) for row in rows]
+        each = (self._samples(n, rows[n], marks[kind], cuts[kind], most) for n, kind in enumerate(of_rows))
+        samples = Samples(*map(np.concatenate, zip(*each, strict=True)))
+
         numbers = np.full(len(self._contenders), -1)
         numbers[chosen] = range(len(chosen))
-        each = (
-            self._samples(place, row, marks[kinds.index(kind_of(row.entry.key))], most)
-            for place, row in enumerate(rows)
-        )
-        samples = Samples(*map(np.concatenate, zip(*each, strict=True)))
         weights, own = regress(samples._replace(kernels=numbers[samples.kernels]), len(chosen))
         of_traits, of_marks, weights = np.split(weights, np.cumsum([self._traits.shape[1], marks.shape[1]]))
         own += self._traits[chosen] @ of_traits
 
-        contenders, uses = [], grouped(self._uses(rows), lambda use: use[0])
+        contenders = []
         for place, its_own in zip(chosen, own, strict=True):
-            contender, parts = self._contenders[place], sorted({1, *(parts for _, parts, _ in uses[place])})
-            version = self._versions[contender.config]
-            contenders.append(contender._replace(version=version, parts=parts, weights=_rounded(its_own)))
-        suited = [{layout for _, _, layout in uses[place]} for place in chosen]
-        offers = ["".join("01"[self._layout(kind) in layouts] for layouts in suited) for kind in kinds]
+            contender = self._contenders[place]._replace(parts=parts[place], weights=_rounded(its_own))
+            contenders.append(contender._replace(version=self._versions[contender.config]))
         oldest = min((row.entry for row in rows), key=lambda entry: entry.date)
         return Model(
             oldest.operator,
@@ -116,9 +120,9 @@ class _Fitter:
             [_rounded(row) for row in weights],
             contenders,
             [
-                Kind(kind, _rounded(mark @ of_marks), offered)
-                for kind, mark, offered in zip(kinds, marks, offers, strict=True)
-                if "1" in offered
+                Kind(kind, _rounded(mark @ of_marks), "".join("01"[place in offer] for place in chosen))
+                for kind, mark, offer in zip(kinds, marks, offers, strict=True)
+                if offer
             ],
             sorted(map(list, {tuple(self.sizes_of(row)) for row in rows})),
             oldest.build,
@@ -136,13 +140,16 @@ class _Fitter:
             timed = next((c for c in (*picks, row.default) if c in row.times), None)
             yield row.loss(timed) if timed else _MOST_LOSS, picks[:1] == [timed]
 
-    def _samples(self, number: int, row: Row, marks: Floats, most: int) -> Samples:
+    def _samples(self, number: int, row: Row, marks: Floats, offered: Sequence[_Cut], most: int) -> Samples:
         """Of too many timings, half are the quickest and half are spread evenly over the rest."""
         configs, sizes = list(row.times), self.sizes_of(row)
         if len(configs) > most:
             spread = np.linspace(most // 2, len(configs) - 1, most // 2, dtype=int)
             configs = configs[: most // 2] + [configs[place] for place in spread]
-        cuts = [self._cuts[config] for config in configs]
+        timed = {self._cuts[config] for config in row.times}
+        untimed = [cut for cut in offered if cut not in timed]
+        untimed = random.Random(number).sample(untimed, min(most, len(untimed)))
+        cuts = [self._cuts[config] for config in configs] + untimed
         kernels = np.array([place for place, _ in cuts])
         division = Division([(self._contenders[i], n) for i, n in cuts], self._loop, self._units)
         features = [
@@ -152,11 +159,10 @@ class _Fitter:
             division.fixed.T,
             np.tile(size_features(sizes), (len(cuts), 1)),
         ]
-        log_times = np.log([row.times[config] for config in configs])
+        log_times = np.log([row.times[config] for config in configs] + [np.nan] * len(untimed))
+        losses = np.nan_to_num(log_times - log_times[0], nan=_UNTIMED_LOSS)
         problems = np.full(len(cuts), number)
-        return Samples(
-            np.hstack(features, dtype=np.float32), problems, kernels, log_times, log_times - log_times[0]
-        )
+        return Samples(np.hstack(features, dtype=np.float32), problems, kernels, log_times, losses)
 
     def _uses(self, rows: Sequence[Row]) -> Iterator[tuple[int, int, object]]:
         """Each kernel's place, with a number of parts and the layout of a problem on which that did well."""
