@@ -58,7 +58,7 @@ def median_us(action, problems):
         return time.perf_counter() - start
 
     rounds = [list(map(once, problems)) for _ in range(ROUNDS)]
-    return 1e6 * statistics.median(map(min, *rounds))
+    return 1e6 * statistics.median(map(min, *rounds, strict=True))
 
 
 def time_lookups(path, device):

@@ -109,7 +109,7 @@ class Run:
             raise Finished
         return time_us
 
-    def play(self, strategy: Callable[["Run", int], None], seed: int) -> "Run":
+    def play(self, strategy: Callable[[Run, int], None], seed: int) -> Run:
         with suppress(Finished):
             strategy(self, seed)
         return self

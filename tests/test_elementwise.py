@@ -124,7 +124,7 @@ def test_quantized_results_are_bit_exact(name, dtype):
         (1e36, 1, 1e-9),
     ]:
         zeros = [0] * 3 if dtype == "i2" else rng.integers(limits.min, limits.max, 3).tolist()
-        lhs, rhs = map(Quantized, (x, y), scales, zeros)
+        lhs, rhs = map(Quantized, (x, y), scales[:2], zeros[:2], strict=True)
         result = getattr(tuner, name)(lhs, rhs, out_quant=(scale, zeros[2]))
         real = FORMULAS[name](lhs.dequantize(), rhs.dequantize())
         defined = ~np.isnan(real)

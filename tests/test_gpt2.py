@@ -32,7 +32,7 @@ def plain_logits(config, weights, tokens):
     x = weights["wte.weight"][tokens] + weights["wpe.weight"][: len(tokens)]
     for block in (f"h.{i}" for i in range(config["n_layer"])):
         qkv = np.hsplit(linear(norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn"), 3)
-        heads = map(head, *(np.hsplit(part, config["n_head"]) for part in qkv))
+        heads = map(head, *(np.hsplit(part, config["n_head"]) for part in qkv), strict=True)
         x += linear(np.hstack(list(heads)), f"{block}.attn.c_proj")
         h = linear(norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc")
         x += linear(h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))), f"{block}.mlp.c_proj")
@@ -103,7 +103,7 @@ def test_distilgpt2_matches_numpy():
 
     try:
         config, weights, tokenizer = load("distilbert/distilgpt2")
-    except (HfHubHTTPError, LocalEntryNotFoundError):
+    except HfHubHTTPError, LocalEntryNotFoundError:
         pytest.skip("the hub cannot be reached, so only random weights are tested")
     tokens = tokenizer.encode("Monday, Tuesday, Wednesday, Thursday, Friday,").ids
     model, expected = GPT2(config, weights), plain_logits(config, weights, tokens)

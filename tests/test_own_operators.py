@@ -4,7 +4,6 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pyopencl.array as cla
 import pytest
@@ -12,6 +11,7 @@ from devices import DESKTOP_GPU, WIDE_CPU
 
 import tuner
 from tuner.operators.loading import load_operators
+from tuner.search.jobs import pickled
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "softmax.py"
 SOURCE = """
@@ -118,14 +118,20 @@ def edited_example(tmp_path, old, new):
     return tmp_path / "mine.py"
 
 
-def test_a_loaded_operator_travels_without_its_file(tmp_path):
-    path = edited_example(
-        tmp_path, "from dataclasses", "from __future__ import annotations\nfrom dataclasses"
-    )
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("from dataclasses", "from __future__ import annotations\nfrom dataclasses"),
+        ("import numpy", "lazy import numpy"),
+    ],
+)
+def test_a_loaded_operator_travels_without_its_file(tmp_path, old, new):
+    path = edited_example(tmp_path, old, new)
     [operator] = load_operators(path)
     path.unlink()
-    copy = pickle.loads(cloudpickle.dumps(operator))
+    copy = pickle.loads(pickled(operator))
     assert copy.tensors(copy.problem(rows="2", columns="3"))["y"].shape == (2, 3)
+    assert copy.reference(None, {"x": np.zeros((1, 4))})["y"].tolist() == [[0.25] * 4]
 
 
 def test_an_operator_file_may_import_the_modules_beside_it(tmp_path, monkeypatch):

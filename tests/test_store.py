@@ -131,6 +131,7 @@ def test_a_read_only_file_reads_and_refuses_writes_clearly(journal):
     code = """
 from tuner.store import ResultsError
 if os.getuid() == 0:
+    import urllib.request  # which pathlib imports late, from a folder that may be root's alone
     os.setuid(65534)
 with Store(sys.argv[1]) as store:
     print(len(store.records()))

@@ -1,25 +1,93 @@
 """An OpenCL operator library that tunes its own kernels.
 
 Every name is imported on first use, so the command line starts quickly, and a program that only calls
-operators never loads the tuning side. The operators and their types are listed in library.py.
+operators never loads the tuning side.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+lazy from tuner.device import Device, Program
+lazy from tuner.device import default_queue as queue
+lazy from tuner.operators import (
+    Config,
+    Family,
+    Launch,
+    Offset,
+    Operator,
+    Plan,
+    Scratch,
+    Tensor,
+    TensorInfo,
+    detail,
+)
+lazy from tuner.operators.activations import Activation
+lazy from tuner.runtime.custom import choose, configure
+lazy from tuner.runtime.elementwise import (
+    Add,
+    Divide,
+    Maximum,
+    Minimum,
+    Multiply,
+    Power,
+    SquaredDifference,
+    Subtract,
+    add,
+    divide,
+    maximum,
+    minimum,
+    multiply,
+    power,
+    squared_difference,
+    subtract,
+)
+lazy from tuner.runtime.embedding import EmbeddingLookup, embedding_lookup
+lazy from tuner.runtime.functions import reload_tables
+lazy from tuner.runtime.matmul import MatMul, matmul
+lazy from tuner.runtime.matrix_add import MatrixAdd, matrix_add
+lazy from tuner.runtime.operands import Quantized
+lazy from tuner.runtime.recording import record
+lazy from tuner.store import load_results as load_results
+lazy from tuner.tuning import tune as tune
 
-_TUNING_SIDE = {"load_results": "tuner.store", "tune": "tuner.tuning"}
-
-if TYPE_CHECKING:
-    from tuner.library import *  # noqa: F403
-    from tuner.store import load_results as load_results
-    from tuner.tuning import tune as tune
-else:
-
-    def __getattr__(name: str) -> object:
-        module = import_module(_TUNING_SIDE.get(name, "tuner.library"))
-        if not hasattr(module, name):
-            raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(module, name))
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *_TUNING_SIDE, *import_module("tuner.library").__all__})
+# Without the tuning side, which a deployment may lack.
+__all__ = [
+    "Activation",
+    "Add",
+    "Config",
+    "Device",
+    "Divide",
+    "EmbeddingLookup",
+    "Family",
+    "Launch",
+    "MatMul",
+    "MatrixAdd",
+    "Maximum",
+    "Minimum",
+    "Multiply",
+    "Offset",
+    "Operator",
+    "Plan",
+    "Power",
+    "Program",
+    "Quantized",
+    "Scratch",
+    "SquaredDifference",
+    "Subtract",
+    "Tensor",
+    "TensorInfo",
+    "add",
+    "choose",
+    "configure",
+    "detail",
+    "divide",
+    "embedding_lookup",
+    "matmul",
+    "matrix_add",
+    "maximum",
+    "minimum",
+    "multiply",
+    "power",
+    "queue",
+    "record",
+    "reload_tables",
+    "squared_difference",
+    "subtract",
+]

@@ -23,7 +23,7 @@ def tune(
     *,
     dtype: str | Iterable[str] = (),
     operators: Operator[Any] | Iterable[Operator[Any]] = (),
-    dims: Mapping[str, int] = {},
+    dims: Mapping[str, int] = frozendict(),
     device: str | None = None,
     results: StrPath | None = None,
     table: StrPath | None = None,
@@ -32,7 +32,7 @@ def tune(
     seed: int = 0,
     use_prior: bool = True,
     scheduler: str | None = None,
-) -> "search.Report":
+) -> search.Report:
     """Does what `tuner run` does. Operators that are configured afterwards use the new table.
 
     `workload` is a path, a problem such as "m=384,n=3072,k=768", a dict of fields, a Task, a pair of an

@@ -11,6 +11,12 @@ from tuner.cli.options import (
     Workloads,
     split,
 )
+lazy from tuner.cli.inputs import first_choice, open_device, read_tasks
+lazy from tuner.cli.output import warn
+lazy from tuner.cli.summary import judged, print_comparisons
+lazy from tuner.device import describe
+lazy from tuner.search import compare
+lazy from tuner.search.tuning import check_families
 
 
 def bench(
@@ -24,13 +30,6 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Check and time the default against the table's choice."""
-    from tuner.cli.inputs import first_choice, open_device, read_tasks
-    from tuner.cli.output import warn
-    from tuner.cli.summary import judged, print_comparisons
-    from tuner.device import describe
-    from tuner.search import compare
-    from tuner.search.tuning import check_families
-
     tasks = read_tasks(sources, dtypes, dims, operators)
     target = describe(open_device(device, as_json))
     check_families(tasks, names := split(families))

@@ -1,4 +1,4 @@
-"""The list of commands. Each imports what it needs when it runs, so that --help is quick."""
+"""The list of commands. Their imports are lazy, so that --help is quick."""
 
 import functools
 import traceback
@@ -18,6 +18,9 @@ from tuner.cli.results import results
 from tuner.cli.run import run
 from tuner.cli.verify import verify
 from tuner.cli.workload import workload
+lazy from tuner.cli.output import say
+lazy from tuner.device import BuildError, NoDeviceError
+lazy from tuner.operators.faults import located
 
 app = typer.Typer(
     help="Tune OpenCL kernels for a workload, and compile what was measured into a table.",
@@ -34,8 +37,6 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
-        from tuner.cli.output import say
-        from tuner.device import BuildError, NoDeviceError
 
         try:
             command(**arguments)
@@ -55,8 +56,6 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 def _blame(error: Exception, files: Iterable[Path]) -> str | None:
     """Says where in the user's operator files the error arose, if it did."""
-    from tuner.operators.faults import located
-
     passed = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
     return next((located(error, name) for name in reversed(passed) if name in map(str, files)), None)
 

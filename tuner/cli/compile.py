@@ -1,6 +1,13 @@
 """tuner compile"""
 
 from tuner.cli.options import AsJson, OperatorFiles, ResultsDevice, ResultsFiles, TableToWrite
+lazy from tuner.cli.inputs import operators_in, read_results
+lazy from tuner.cli.output import name_device, print_json, print_table, say
+lazy from tuner.compiler import summaries
+lazy from tuner.compiler.updating import merge_records
+lazy from tuner.operators.problems import spelled
+lazy from tuner.tables import read_table
+lazy from tuner.units import ratio
 
 
 def compile(
@@ -11,14 +18,6 @@ def compile(
     as_json: AsJson = False,
 ) -> None:
     """Compile results into a table, merging with what it holds."""
-    from tuner.cli.inputs import operators_in, read_results
-    from tuner.cli.output import name_device, print_json, print_table, say
-    from tuner.compiler import summaries
-    from tuner.compiler.updating import merge_records
-    from tuner.operators.problems import spelled
-    from tuner.tables import read_table
-    from tuner.units import ratio
-
     paths, records = read_results(results, device)
     devices = {record.trial.device.key: record.trial.device for record in records}
     if device and len(devices) > 1:

@@ -3,16 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
+lazy import pyopencl as cl
+lazy from rich.progress import track
 
 from tuner.cli.options import DeviceName, Dims, Dtypes, OperatorFiles, TableToRead, Workloads
-
-if TYPE_CHECKING:
-    from tuner.cli.plan_files import Planned
-    from tuner.runtime.workspace import Lane
-    from tuner.workloads import Task
+lazy from tuner.cli.inputs import open_device, read_tasks
+lazy from tuner.cli.output import console, say
+lazy from tuner.cli.plan_files import INDEX, Planned, write_plans
+lazy from tuner.device import BuildError, describe
+lazy from tuner.device.files import cache_folder, check_writable
+lazy from tuner.operators.activations import Activation
+lazy from tuner.operators.matmul.problem import BYTE_TYPES, Epilogue, MatMulProblem
+lazy from tuner.runtime.configured import first_accepted
+lazy from tuner.runtime.workspace import Lane
+lazy from tuner.tables import choices
+lazy from tuner.workloads import Task
 
 _Bias = Annotated[bool, Option("--bias", help="Give each matmul a bias.")]
 _Activation = Annotated[
@@ -31,10 +39,6 @@ def build(
     activation: _Activation = None,
 ) -> None:
     """Build a workload's programs ahead, into the cache."""
-    from tuner.cli.inputs import read_tasks
-    from tuner.cli.output import say
-    from tuner.device.files import cache_folder, check_writable
-
     tasks = [_fused(task, bias, activation) for task in read_tasks(sources, dtypes, dims, operators)]
     check_writable(cache_folder() / "programs" / "any.bin")
     programs = {p for planned in _built(tasks, _open_lane(device), table) for p in planned.plan.programs}
@@ -53,11 +57,6 @@ def export(
     activation: _Activation = None,
 ) -> None:
     """Write launch plans and kernel sources as plain files."""
-    from tuner.cli.inputs import read_tasks
-    from tuner.cli.output import say
-    from tuner.cli.plan_files import INDEX, write_plans
-    from tuner.device.files import check_writable
-
     tasks = [_fused(task, bias, activation) for task in read_tasks(sources, dtypes, dims, operators)]
     check_writable(output / INDEX)
     lane = _open_lane(device)
@@ -65,11 +64,8 @@ def export(
     say(f"Plans: {len(tasks):,}, listed in {output / INDEX}")
 
 
-def _fused(task: "Task", bias: bool, activation: str | None) -> "Task":
+def _fused(task: Task, bias: bool, activation: str | None) -> Task:
     """Neither changes which kernel wins, so a workload does not name them, but each is another program."""
-    from tuner.operators.activations import Activation
-    from tuner.operators.matmul.problem import BYTE_TYPES, Epilogue, MatMulProblem
-
     if not isinstance(problem := task.problem, MatMulProblem):
         return task
     bias_dtype = "s32" if problem.out_dtype in BYTE_TYPES else problem.out_dtype
@@ -77,26 +73,14 @@ def _fused(task: "Task", bias: bool, activation: str | None) -> "Task":
     return replace(task, problem=replace(problem, epilogue=epilogue))
 
 
-def _open_lane(device: str | None) -> "Lane":
-    import pyopencl as cl
-
-    from tuner.cli.inputs import open_device
-    from tuner.runtime.workspace import Lane
+def _open_lane(device: str | None) -> Lane:
 
     context = cl.Context([open_device(device)])  # named, since Intel's queues do not keep it alive
     return Lane(cl.CommandQueue(context))
 
 
-def _built(tasks: Sequence["Task"], lane: "Lane", table: Path | None) -> Iterator["Planned"]:
+def _built(tasks: Sequence[Task], lane: Lane, table: Path | None) -> Iterator[Planned]:
     """Each task's first choice that the driver accepts, which is the one that a call would take."""
-    from rich.progress import track
-
-    from tuner.cli.output import console
-    from tuner.cli.plan_files import Planned
-    from tuner.device import BuildError, describe
-    from tuner.runtime.configured import first_accepted
-    from tuner.tables import choices
-
     device, screen = describe(lane.device), console(stderr=True)
     for task in track(tasks, "Building", console=screen, transient=True, disable=not screen.is_terminal):
         operator, problem = task.operator, task.problem

@@ -3,13 +3,12 @@
 from dataclasses import asdict
 
 from tuner.cli.options import AsJson
+lazy from tuner.cli.output import print_json, print_table, say
+lazy from tuner.device import describe, find_devices, select_device
 
 
 def devices(as_json: AsJson = False) -> None:
     """List the OpenCL devices, and mark the one that is used."""
-    from tuner.cli.output import print_json, print_table, say
-    from tuner.device import describe, find_devices, select_device
-
     chosen = select_device()
     found = [(describe(handle), handle == chosen) for handle in find_devices()]
     if as_json:

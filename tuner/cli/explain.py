@@ -5,6 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from tuner.cli.options import AsJson, DeviceName, Dims, Dtypes, OperatorFiles, TableToRead, Workloads
+lazy from tuner.cli.inputs import first_choice, open_device, read_tasks
+lazy from tuner.cli.output import choice_json, print_json, say, task_json
+lazy from tuner.device import describe
 
 
 def explain(
@@ -18,10 +21,6 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say which configuration each problem gets, and why."""
-    from tuner.cli.inputs import first_choice, open_device, read_tasks
-    from tuner.cli.output import choice_json, print_json, say, task_json
-    from tuner.device import describe
-
     tasks = read_tasks(sources, dtypes, dims, operators)
     target = describe(open_device(device, as_json))
     rows = []

@@ -3,18 +3,17 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from tuner.device import Identity
-    from tuner.operators import Config
-    from tuner.tables import Choice
-    from tuner.workloads import Task
+lazy from tuner.device import Identity
+lazy from tuner.operators import Config, key_of
+lazy from tuner.tables import Choice
+lazy from tuner.workloads import Task
 
 _UNWRAPPED = 10_000  # columns: a file or a pipe gets one line per row
 
@@ -38,7 +37,7 @@ def warn(text: object) -> None:
     say(text, stderr=True, style="yellow")
 
 
-def name_device(identity: "Identity", as_json: bool = False) -> None:
+def name_device(identity: Identity, as_json: bool = False) -> None:
     say(f"Device: {identity}", stderr=as_json, style="bold")
 
 
@@ -63,15 +62,14 @@ def print_json(rows: Iterable[Mapping[str, Any]]) -> None:
     print("[" + ",".join(f"\n {json.dumps(row, default=str)}" for row in rows) + "\n]")
 
 
-def task_json(task: "Task") -> dict[str, Any]:
-    from tuner.operators import key_of
+def task_json(task: Task) -> dict[str, Any]:
 
     return {"operator": task.operator.name, "name": task.name, **key_of(task.problem), "count": task.count}
 
 
-def config_json(config: "Config | None") -> dict[str, Any] | None:
+def config_json(config: Config | None) -> dict[str, Any] | None:
     return None if config is None else {"family": config.family, **config.parameters}
 
 
-def choice_json(choice: "Choice") -> dict[str, Any]:
+def choice_json(choice: Choice) -> dict[str, Any]:
     return {**vars(choice), "config": config_json(choice.config)}

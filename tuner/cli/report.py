@@ -6,6 +6,13 @@ from typing import Annotated
 from typer import Option
 
 from tuner.cli.options import Dims, Dtypes, OperatorFiles, ResultsDevice, ResultsFiles
+lazy from tuner.cli.inputs import check_output, operators_in, read_results, read_tasks
+lazy from tuner.cli.output import say
+lazy from tuner.device.files import write_atomically
+lazy from tuner.operators import key_of
+lazy from tuner.report import render
+lazy from tuner.report.findings import name_of
+lazy from tuner.store import Demand, read_workloads
 
 _Page = Annotated[Path, Option("-o", "--output", metavar="FILE.html", help="The page to write.")]
 
@@ -23,14 +30,6 @@ def report(
     operators: OperatorFiles = None,
 ) -> None:
     """Write one self-contained HTML page on what tuning gained."""
-    from tuner.cli.inputs import check_output, operators_in, read_results, read_tasks
-    from tuner.cli.output import say
-    from tuner.device.files import write_atomically
-    from tuner.operators import key_of
-    from tuner.report import render
-    from tuner.report.findings import name_of
-    from tuner.store import Demand, read_workloads
-
     paths, records = read_results(results, device)
     check_output(output, [*paths, *(sources or ())])
     tasks = read_tasks(sources, dtypes, dims, operators) if sources else []

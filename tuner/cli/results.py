@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
+lazy from optuna.exceptions import OptunaError
+lazy from sqlalchemy.exc import SQLAlchemyError
 
 from tuner.cli.options import ResultsFiles
-
-if TYPE_CHECKING:
-    from tuner.store import Trial
+lazy from tuner.cli.inputs import check_output, read_results
+lazy from tuner.cli.output import say
+lazy from tuner.operators.problems import spelled
+lazy from tuner.search.strategy import Observation, export_study
+lazy from tuner.store import Stage, Status, Trial, export_csv, load_results
 
 
 def results(
@@ -22,10 +26,6 @@ def results(
     ] = None,
 ) -> None:
     """Export results as CSV, or for optuna-dashboard."""
-    from tuner.cli.inputs import check_output, read_results
-    from tuner.cli.output import say
-    from tuner.store import export_csv, load_results
-
     if not (csv or optuna):
         raise ValueError("say where to export the results, with --csv FILE or --optuna FILE")
     paths, records = read_results(files, None)
@@ -41,13 +41,7 @@ def results(
         say(f"Studies: {count:,}, for optuna-dashboard")
 
 
-def _export_studies(trials: Iterable["Trial"], storage: str) -> int:
-    from optuna.exceptions import OptunaError
-    from sqlalchemy.exc import SQLAlchemyError
-
-    from tuner.operators.problems import spelled
-    from tuner.search.strategy import Observation, export_study
-    from tuner.store import Stage, Status
+def _export_studies(trials: Iterable[Trial], storage: str) -> int:
 
     studies = defaultdict(list)
     for trial in trials:

@@ -19,6 +19,13 @@ from tuner.cli.options import (
     Workloads,
     split,
 )
+lazy from tuner import search
+lazy from tuner.cli.inputs import open_device, read_tasks
+lazy from tuner.cli.output import say
+lazy from tuner.cli.progress import showing_progress
+lazy from tuner.cli.summary import print_report
+lazy from tuner.tuning import prepare
+lazy from tuner.units import seconds_in
 
 
 def run(
@@ -41,13 +48,6 @@ def run(
 ) -> None:
     """Tune a workload, and update the table."""
     started = time.monotonic()  # the imports take seconds
-    from tuner import search
-    from tuner.cli.inputs import open_device, read_tasks
-    from tuner.cli.output import say
-    from tuner.cli.progress import showing_progress
-    from tuner.cli.summary import print_report
-    from tuner.tuning import prepare
-    from tuner.units import seconds_in
 
     seconds = seconds_in(budget)
     tasks = read_tasks(sources, dtypes, dims, operators)

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument
 
 from tuner.cli.options import AsJson, DeviceName, OperatorFiles
-
-if TYPE_CHECKING:
-    from tuner.device import Device
-    from tuner.operators import Config, Operator
-    from tuner.tables import Table
-    from tuner.workloads import Task
+lazy from tuner.cli.inputs import open_device, operators_in
+lazy from tuner.cli.output import say, warn
+lazy from tuner.cli.summary import judged, print_comparisons
+lazy from tuner.compiler import merge_trials, table_path
+lazy from tuner.device import Device, describe
+lazy from tuner.operators import Config, Operator
+lazy from tuner.operators.problems import spelled
+lazy from tuner.operators.registry import BUILT_IN
+lazy from tuner.search import compare
+lazy from tuner.tables import Table, TableError, read_table
+lazy from tuner.workloads import Task
 
 
 def verify(
@@ -24,15 +29,6 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check and time a table's entries again, and update it."""
-    from tuner.cli.inputs import open_device, operators_in
-    from tuner.cli.output import say, warn
-    from tuner.cli.summary import judged, print_comparisons
-    from tuner.compiler import merge_trials, table_path
-    from tuner.device import describe
-    from tuner.operators.registry import BUILT_IN
-    from tuner.search import compare
-    from tuner.tables import TableError, read_table
-
     known = {**BUILT_IN, **{operator.name: operator for operator in operators_in(operators)}}
     target = describe(open_device(device, as_json))
     held = read_table(path := table_path(table, target.identity))
@@ -55,13 +51,9 @@ def verify(
 
 
 def _rivals(
-    table: "Table", operators: Mapping[str, "Operator[Any]"], device: "Device"
-) -> Iterator[tuple["Task", tuple["Config", "Config"]]]:
+    table: Table, operators: Mapping[str, Operator[Any]], device: Device
+) -> Iterator[tuple[Task, tuple[Config, Config]]]:
     """Each entry that can still be run, with its default and its own configuration."""
-    from tuner.cli.output import warn
-    from tuner.operators.problems import spelled
-    from tuner.workloads import Task
-
     for entry in table.entries:
         try:
             if not (operator := operators.get(entry.operator)):

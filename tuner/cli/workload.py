@@ -1,6 +1,8 @@
 """tuner workload"""
 
 from tuner.cli.options import AsJson, Dims, Dtypes, OperatorFiles, Workloads
+lazy from tuner.cli.inputs import read_tasks
+lazy from tuner.cli.output import print_json, print_table, say, task_json
 
 
 def workload(
@@ -11,9 +13,6 @@ def workload(
     as_json: AsJson = False,
 ) -> None:
     """Show what a workload is read as, and what in it is skipped."""
-    from tuner.cli.inputs import read_tasks
-    from tuner.cli.output import print_json, print_table, say, task_json
-
     tasks = read_tasks(sources, dtypes, dims, operators, list_all_skipped=True)
     if as_json:
         print_json(map(task_json, tasks))

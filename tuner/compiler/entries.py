@@ -23,7 +23,7 @@ class Finding:
     versions: Mapping[str, str] = field(default_factory=dict)  # by family
     default: Config | None = None
 
-    def choosing(self, config: Config) -> "Finding":
+    def choosing(self, config: Config) -> Finding:
         time_us = _rounded(self.timings[config].time_us)
         entry = self.entry._replace(config=config, version=self.versions[config.family], time_us=time_us)
         return replace(self, entry=entry)

@@ -18,7 +18,7 @@ class Timing(NamedTuple):
     time_us: float
     noise: float
 
-    def beats(self, other: "Timing") -> bool:
+    def beats(self, other: Timing) -> bool:
         """Whether it is quicker by more than the noise."""
         return self.time_us * (1 + max(self.noise, other.noise, TOLERANCE)) < other.time_us
 

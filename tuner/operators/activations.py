@@ -71,7 +71,7 @@ class Activation:
             raise ValueError(f"activation {name!r}: a is the upper bound, but {self.a} is below {self.b}")
 
     @classmethod
-    def of(cls, activation: "str | Activation | None") -> "Activation":
+    def of(cls, activation: str | Activation | None) -> Activation:
         if activation is None:
             return IDENTITY
         return activation if isinstance(activation, Activation) else cls(activation)

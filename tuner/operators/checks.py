@@ -1,7 +1,5 @@
 """What a right result looks like, as data that the engine can test a kernel against."""
 
-from __future__ import annotations  # or np.random would be imported for them
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,13 +1,11 @@
 """The one contract between an operator and everything that tunes, looks up or runs it."""
 
-from __future__ import annotations  # or np.random would be imported for them
-
 import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +17,7 @@ from tuner.operators.families import Config, Family, is_among
 from tuner.operators.faults import guard_methods
 from tuner.operators.geometry import Geometry
 from tuner.operators.plans import Plan
-from tuner.operators.problems import P, is_size, key_of, parse_problem
+from tuner.operators.problems import is_size, key_of, parse_problem
 from tuner.operators.tensors import Tensor
 
 _SHRINK = 8
@@ -35,7 +33,7 @@ class Work(NamedTuple):
     nbytes: int
 
 
-class Operator(ABC, Generic[P]):
+class Operator[P](ABC):
     """A tunable operator. Give it a `name`, a `problem_type` and `families`, and write three methods.
 
     `problem_type` is a frozen dataclass that raises ValueError for fields that make no sense.

@@ -32,7 +32,7 @@ class Config:
     def parameters(self) -> dict[str, Value]:
         return dict(self.__dict__)
 
-    def replace(self, **changes: Value) -> "Config":
+    def replace(self, **changes: Value) -> Config:
         return Config(self.family, **{**self.__dict__, **changes})
 
     def __getattr__(self, name: str) -> Any:

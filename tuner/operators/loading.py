@@ -8,13 +8,15 @@ import sys
 import types
 import typing
 from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from typing import Any
 
 from tuner.operators.contract import Operator
 from tuner.operators.families import Family
 from tuner.operators.faults import located
-from tuner.operators.problems import P, key_fields
+from tuner.operators.problems import key_fields
 from tuner.operators.registry import BUILT_IN
 
 _RESERVED_FIELDS = ("operator", "count", "name", "queue", "config", "table")  # of workloads and configure()
@@ -31,12 +33,13 @@ def load_operators(path: str | os.PathLike[str]) -> list[Operator[Any]]:
         source = path.read_bytes()
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
-    module = types.ModuleType(f"tuner_operators_{next(_loads)}")
+    name = f"tuner_operators_{next(_loads)}"
+    module = module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(path))))
     module.__file__ = str(path)
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # for the modules beside it. Child processes inherit this.
     # Dataclasses need their module to be findable. Once it is not, cloudpickle sends its classes by value.
-    sys.modules[module.__name__] = module
+    sys.modules[name] = module
     try:
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
         operators = _operators_in(module)
@@ -46,7 +49,7 @@ def load_operators(path: str | os.PathLike[str]) -> list[Operator[Any]]:
     except (Exception, SystemExit) as error:
         raise ValueError(located(error, str(path))) from error
     finally:
-        del sys.modules[module.__name__]
+        del sys.modules[name]
 
 
 def _operators_in(module: types.ModuleType) -> list[Operator[Any]]:
@@ -67,7 +70,7 @@ def _operators_in(module: types.ModuleType) -> list[Operator[Any]]:
     return operators
 
 
-def checked_operator(operator: Operator[P] | type[Operator[P]]) -> Operator[P]:
+def checked_operator[P](operator: Operator[P] | type[Operator[P]]) -> Operator[P]:
     """An instance, once its definition is found complete."""
     if inspect.isclass(operator) and issubclass(operator, Operator):
         if missing := sorted(operator.__abstractmethods__):

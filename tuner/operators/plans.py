@@ -46,7 +46,7 @@ class Launch:
                     f"kernel {self.kernel}: the argument {argument!r} needs its C type, "
                     "as in np.int32(...) or np.float32(...)"
                 )
-        rounded = tuple(map(round_up, self.global_size, self.local_size))
+        rounded = tuple(map(round_up, self.global_size, self.local_size, strict=True))
         object.__setattr__(self, "global_size", rounded)
 
 

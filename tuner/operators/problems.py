@@ -6,12 +6,9 @@ import re
 import typing
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-P = TypeVar("P")
-T = TypeVar("T")
 
 KeyValue = bool | int | float | str | tuple[Any, ...]
 Key = dict[str, KeyValue]
@@ -20,7 +17,7 @@ _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no"
 _EXPECTED = {bool: "0, 1, true or false", int: "a whole number", float: "a number", tuple: "sizes like 2x3"}
 
 
-def detail(default: T) -> T:
+def detail[T](default: T) -> T:
     """Declares a field that is not part of the key: it does not change which kernel wins."""
     return dataclasses.field(default=default, metadata={"detail": True})
 
@@ -45,7 +42,7 @@ def is_size(value: object) -> bool:
     return type(value) is int
 
 
-def parse_problem(problem_type: type[P], fields: Mapping[str, object]) -> P:
+def parse_problem[P](problem_type: type[P], fields: Mapping[str, object]) -> P:
     """Makes a problem from key fields, given as values or as the text of a file or a command."""
     types = key_fields(typing.cast(type, problem_type))
     if unknown := [name for name in fields if name not in types]:
@@ -58,7 +55,7 @@ def parse_problem(problem_type: type[P], fields: Mapping[str, object]) -> P:
     for name, value in fields.items():
         try:
             values[name] = _convert(value, types[name])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise ValueError(
                 f"{name} is {value!r}, but must be {_EXPECTED.get(types[name], 'text')}"
             ) from None

@@ -14,13 +14,13 @@ class Quantization(NamedTuple):
     zero_point: int = 0
 
     @classmethod
-    def checked(cls, scale: Any, zero_point: Any, name: str) -> "Quantization":
+    def checked(cls, scale: Any, zero_point: Any, name: str) -> Quantization:
         """From a caller's values, with each scale rounded to float32, as the kernels take it."""
         try:
             with np.errstate(over="ignore"):
                 scales = np.asarray(scale, np.float32)
             zero = operator.index(zero_point)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(
                 f"{name} needs a float scale and an integer zero point, not {scale!r} and {zero_point!r}"
             ) from None
@@ -29,7 +29,7 @@ class Quantization(NamedTuple):
         return cls(scales.item() if scales.size == 1 else tuple(scales.tolist()), zero)
 
     @classmethod
-    def from_pair(cls, pair: Any, name: str = "out_quant") -> "Quantization":
+    def from_pair(cls, pair: Any, name: str = "out_quant") -> Quantization:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"{name} is {pair!r}, but must be a pair (scale, zero_point)")
         return cls.checked(pair[0], pair[1], name)

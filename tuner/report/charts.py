@@ -112,7 +112,7 @@ def _axes(width: float, height: float) -> Axes:
     return Figure((width, height), layout="constrained").subplots()
 
 
-def _decades(values: "pd.Series[float]") -> tuple[float, float]:
+def _decades(values: pd.Series[float]) -> tuple[float, float]:
     """Limits for a logarithmic axis, wide enough to have two labels."""
     return 10 ** np.floor(np.log10(values.min() / 1.1)), 10 ** np.ceil(np.log10(values.max() * 1.1))
 

@@ -96,5 +96,5 @@ def _row(entry: Entry, operators: Operators, demand: Demand) -> dict[str, object
     }
 
 
-def _geometric_mean(values: "pd.Series[float]") -> float:
+def _geometric_mean(values: pd.Series[float]) -> float:
     return float(np.exp(np.log(values[values > 0]).mean()))

@@ -8,14 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 from pyopencl.array import Array
 
 from tuner.device import BuildError, Device, default_queue, describe
 from tuner.operators import Config, Operator, Plan, TensorInfo
-from tuner.operators.problems import P
 from tuner.operators.quantization import Quantization
 from tuner.operators.tensors import check_like
 from tuner.runtime import aliasing, operands, recording, staging
@@ -45,7 +44,7 @@ class _Binding(NamedTuple):
     prepared: Prepared
 
 
-class Configured(Generic[P]):
+class Configured[P]:
     """Shapes and dtypes are fixed here. A call may bring other strides, offsets, scales and queues.
 
     `views` describes every tensor, and `problem_of` checks such descriptions and gives their problem.
@@ -65,7 +64,7 @@ class Configured(Generic[P]):
         outputs: Collection[str] = ("out",),
         updated: Collection[str] = (),
         in_place: Collection[str] = (),
-        constants: Mapping[str, Operand] = {},
+        constants: Mapping[str, Operand] = frozendict(),
         queue: cl.CommandQueue | None = None,
         config: Config | None = None,
         table: TableSource | None = None,
@@ -130,7 +129,7 @@ class Configured(Generic[P]):
             try:
                 self._enqueue(arrays, lane.queue, quantizations)
                 trip.finish()
-            except (cl.Error, KeyboardInterrupt):
+            except cl.Error, KeyboardInterrupt:
                 lane.queue.finish()  # nothing may still be using the caller's memory
                 raise
 
@@ -240,7 +239,7 @@ class Configured(Generic[P]):
         )
 
 
-def first_accepted(
+def first_accepted[P](
     lane: Lane, operator: Operator[P], problem: P, candidates: Iterator[Choice], names: Sequence[str]
 ) -> tuple[Choice, Plan, Launcher]:
     """Builds the candidates in turn until the driver accepts one. `names` orders the launcher's tensors."""

@@ -9,14 +9,14 @@ import pyopencl as cl
 from tuner.device import default_queue, describe
 from tuner.operators import Config, Operator
 from tuner.operators.loading import checked_operator
-from tuner.operators.problems import P, key_fields
+from tuner.operators.problems import key_fields
 from tuner.runtime.configured import Configured, Views
 from tuner.runtime.operands import Operand
 from tuner.tables import Choice, TableSource, choices
 from tuner.tables.lookup import no_choice
 
 
-class Custom(Configured[P]):
+class Custom[P](Configured[P]):
     """Takes the tensors in order or by name, and allocates outputs that are left out.
 
     Gives the output, or a tuple if there are several.
@@ -69,7 +69,7 @@ class Custom(Configured[P]):
         return tuple(filled[slot] for slot in self._outputs)
 
 
-def configure(
+def configure[P](
     operator: Operator[P] | type[Operator[P]],
     /,
     *,
@@ -83,7 +83,7 @@ def configure(
     return Custom(operator, _problem(operator, fields), queue, config, table)
 
 
-def choose(
+def choose[P](
     operator: Operator[P] | type[Operator[P]],
     /,
     *,
@@ -99,7 +99,7 @@ def choose(
     raise no_choice(operator, problem, device)
 
 
-def _problem(operator: Operator[P], fields: dict[str, object]) -> P:
+def _problem[P](operator: Operator[P], fields: dict[str, object]) -> P:
     kind: Any = operator.problem_type
     details = {field.name for field in dataclass_fields(kind)} - key_fields(kind).keys()
     problem: Any = operator.problem(**{name: value for name, value in fields.items() if name not in details})

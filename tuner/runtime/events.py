@@ -40,7 +40,7 @@ class Events(UserList[cl.Event]):
     def __iter__(self) -> Iterator[cl.Event]:
         return iter(self.data)
 
-    def __copy__(self) -> "Events":
+    def __copy__(self) -> Events:
         return Events(self)
 
 

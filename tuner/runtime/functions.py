@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from tuner.tables import forget_tables
 
-T = TypeVar("T")
 
-
-def configured(make: Callable[..., T], *arguments: Any) -> T:
+def configured[T](make: Callable[..., T], *arguments: Any) -> T:
     """`make(*arguments)`, remembered. The arguments are descriptions, never arrays."""
     try:
         return _remembered(make, *arguments)  # type: ignore[no-any-return]

@@ -15,7 +15,7 @@ from pyopencl.array import Array
 
 _MOST_IDLE_BYTES = 1 << 30
 _SIZE_BITS = 4  # sizes are rounded up to so many leading bits, so that near ones share buffers
-_pools: WeakValueDictionary[int, "Pool"] = WeakValueDictionary()
+_pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
 
 
 class Pool:
@@ -28,7 +28,7 @@ class Pool:
         self._idle: defaultdict[int, list[cl.Buffer]] = defaultdict(list)
         _pools[id(self)] = self
 
-    def lease(self, nbytes: int) -> "Lease":
+    def lease(self, nbytes: int) -> Lease:
         spare_bits = max(0, nbytes.bit_length() - _SIZE_BITS)
         size = -(-nbytes >> spare_bits) << spare_bits
         if size > self.limit:
@@ -73,7 +73,7 @@ class Lease:
 
 
 def _sharing_lease(make_view: Callable[..., Any]) -> Any:
-    def method(self: "PooledArray", *arguments: Any, **named: Any) -> Any:
+    def method(self: PooledArray, *arguments: Any, **named: Any) -> Any:
         view = make_view(self.unwatched(), *arguments, **named)
         if type(view) is PooledArray and view.buffer is self.buffer:
             view.lease = self.lease
@@ -107,7 +107,7 @@ class PooledArray(Array):
         pool = self.lease and self.lease.pool
         return self.buffer if pool and (pool.queue is queue or pool.queue == queue) else self.base_data
 
-    def unwatched(self) -> "PooledArray":
+    def unwatched(self) -> PooledArray:
         """The same array, for a use that ends while this one lives."""
         twin = copy.copy(self)
         twin.lease = None

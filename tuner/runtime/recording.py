@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+lazy import multiprocessing.util
 
 from tuner.device.files import write_atomically
 from tuner.operators.problems import as_text, key_of
@@ -60,8 +61,6 @@ class _SharedRecording:
 
     def _begin(self) -> None:
         """What a forked process finds counted is its parent's to write."""
-        import multiprocessing.util
-
         self._process, self._written, self._unwritten = os.getpid(), Calls(), Calls()
         self._is_worker = multiprocessing.parent_process() is not None
         if self._is_worker:  # which may leave without running atexit's functions

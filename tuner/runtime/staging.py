@@ -73,7 +73,7 @@ def stage(
                 arrays[slot] = trip.receive(value, is_read=port.is_read, is_apart=is_apart)
             else:
                 arrays[slot] = trip.send(value, keep_transposed=port.keeps_transposed)
-    except (cl.Error, MemoryError):
+    except cl.Error, MemoryError:
         _check_size(lane, port)
         raise
     return arrays, trip

@@ -55,7 +55,7 @@ class Child:
         try:
             while self.connection.poll():
                 messages.append(self.connection.recv())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self._process.join(1)
             messages.append(Died(f"its process ended with exit code {self._process.exitcode}", False))
         if not messages and time.monotonic() > self.deadline:

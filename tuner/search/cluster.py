@@ -8,7 +8,9 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from distributed import Client
 
 from tuner.device import NoDeviceError, Program
 from tuner.search.builders import Survey
@@ -16,9 +18,6 @@ from tuner.search.jobs import Done, Event, Job, Lost
 from tuner.search.remote import News, Opening, Step, serve
 from tuner.search.stopwatch import Stopwatch
 from tuner.store import ResultsError, Store
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _log = logging.getLogger("tuner")
 _CONNECTING_S = 10
@@ -29,7 +28,7 @@ class RemoteStation:
 
     wants_quiet = False
 
-    def __init__(self, client: "Client", worker: str, opening: Opening, store: Store, run: int) -> None:
+    def __init__(self, client: Client, worker: str, opening: Opening, store: Store, run: int) -> None:
         self._client, self._worker, self._token = client, worker, uuid.uuid4().hex
         self._store, self._run = store, run
         self.device, self.builders = self._call(opening)
@@ -146,13 +145,11 @@ def cluster_stations(
     address: str, device: str | None, subjects: bytes, patience: float, store: Store, run: int
 ) -> Iterator[list[RemoteStation]]:
     """A station for each worker that is there now and has a device."""
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ValueError("a scheduler needs Dask: install this package's `dask` extra") from None
     with ExitStack() as stack:
         try:
             client = stack.enter_context(Client(address, timeout=_CONNECTING_S, set_as_default=False))  # type: ignore[no-untyped-call]
+        except ImportError:
+            raise ValueError("a scheduler needs Dask: install this package's `dask` extra") from None
         except (OSError, ValueError) as error:
             raise ValueError(f"there is no Dask scheduler at {address}: {error}") from None
         hosts = {worker: worker.rpartition(":")[0] for worker in client.nthreads()}

@@ -1,8 +1,11 @@
 """What passes between the scheduler and a device."""
 
+import io
 import pickle
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import getitem
+from types import LazyImportType
 from typing import NamedTuple, Protocol
 
 import cloudpickle
@@ -85,9 +88,22 @@ class Station(Protocol):
 
 
 def pickled_subjects(tasks: Sequence[Task]) -> bytes:
-    """The operators and problems for a worker. One from a script or a notebook travels with its code."""
+    """The operators and problems for a worker."""
+    return pickled([(task.operator, task.problem) for task in tasks])
+
+
+def pickled(value: object) -> bytes:
+    """An operator from a script or a notebook travels with its code."""
     try:
-        pickled: bytes = cloudpickle.dumps([(task.operator, task.problem) for task in tasks])
+        _Pickler(stream := io.BytesIO()).dump(value)
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(f"an operator must be fit to send to another process, but: {error}") from None
-    return pickled
+    return stream.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        """That code may name a lazy import which it has not used yet. What is imported goes in its place."""
+        if isinstance(value, LazyImportType):
+            return getitem, ([value.resolve()], 0)
+        return super().reducer_override(value)

@@ -8,12 +8,10 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import cloudpickle
-
 from tuner.search.builders import Candidates, Survey
 from tuner.search.contest import Contest
 from tuner.search.crew import Crew
-from tuner.search.jobs import Station
+from tuner.search.jobs import Station, pickled
 from tuner.search.shortlists import Favourites, Shortlist
 from tuner.search.strategy import Observation, Proposal, Search, Space
 from tuner.store import Stage, Status, Trial
@@ -162,12 +160,12 @@ class Scheduler:
 
     def _list(self, station: Station, contest: Contest) -> None:
         extras = [*filter(None, [contest.default, contest.incumbent if self._use_prior else None])]
-        pickled = cloudpickle.dumps((contest.operator, contest.problem))
+        subject = pickled((contest.operator, contest.problem))
         self._listing[contest], shortlist = station, None
         if self.is_crowded:
             length = max(_SHORTEST_SHORTLIST, int(_SHORTLISTED_PER_S * self._seconds_each))
             shortlist = Shortlist(length, self._favourites[contest.operator.name].near(contest.key))
-        station.survey(Survey(contest.index, pickled, contest.families, extras, shortlist))
+        station.survey(Survey(contest.index, subject, contest.families, extras, shortlist))
 
     def _propose_any(self, station: Station) -> bool:
         for share in sorted(self._shares, key=lambda share: share.build_clock):

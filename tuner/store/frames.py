@@ -1,17 +1,16 @@
-"""Results as pandas tables and as CSV. pandas is imported late, since workers import this package."""
+"""Results as pandas tables and as CSV. Workers import this package, and must start without pandas."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
 
 from tuner.device.files import write_atomically
 from tuner.store.store import Demand, Record, Store, default_results_path
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FORMULA_START = re.compile(r"^(?=\s*[=+\-@]|[\t\r\n])")
 
@@ -42,17 +41,15 @@ def read_workloads(paths: Iterable[str | os.PathLike[str]]) -> dict[str, list[De
     return workloads
 
 
-def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
+def load_results(*paths: str | os.PathLike[str]) -> pd.DataFrame:
     """One row per trial, from these files or else the user's own.
 
     A field or parameter whose name is taken is called `problem.NAME` or `config.NAME`.
     """
-    import pandas as pd
-
     records = read_records(paths or [default_results_path()])
     trials = [record.trial for record in records]
 
-    def column(name: str, dtype: Any) -> "pd.Series[Any]":
+    def column(name: str, dtype: Any) -> pd.Series[Any]:
         return pd.Series([getattr(trial, name) for trial in trials], dtype=dtype)
 
     devices = _spread([t.device for t in trials], lambda device: {"key": device.key, **asdict(device)})
@@ -81,7 +78,7 @@ def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     )
 
 
-def export_csv(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
+def export_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
     def as_text(value: Any) -> Any:
@@ -93,12 +90,8 @@ def export_csv(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
     write_atomically(Path(path), safe.rename(columns=as_text).to_csv(index=False).encode())
 
 
-def _spread(
-    items: Sequence[Any], fields_of: Callable[[Any], Mapping[str, Any]]
-) -> "dict[str, pd.Series[Any]]":
+def _spread(items: Sequence[Any], fields_of: Callable[[Any], Mapping[str, Any]]) -> dict[str, pd.Series[Any]]:
     """A column per field. Trials share their problems and configurations, so each is taken apart once."""
-    import pandas as pd
-
     distinct = {id(item): item for item in items}
     table = pd.DataFrame([fields_of(item) for item in distinct.values()], index=list(distinct), dtype=object)
     rows = table.convert_dtypes().loc[[id(item) for item in items]].reset_index(drop=True)

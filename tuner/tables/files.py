@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tuner.device import Identity
 from tuner.device.files import write_atomically
@@ -16,8 +16,6 @@ from tuner.operators.geometry import Loop
 from tuner.tables.keys import key_from_json
 from tuner.tables.model import Contender, Kernel, Kind, Model, Quality
 from tuner.tables.table import Entry, Fault, Table, are_siblings
-
-T = TypeVar("T")
 
 FORMAT = "tuner-table"
 VERSION = 1
@@ -234,13 +232,13 @@ def _is_list(values: Any, kinds: set[type], length: int | None) -> bool:
     )
 
 
-def _field(item: dict[str, Any], name: str, kind: type[T]) -> T:
+def _field[T](item: dict[str, Any], name: str, kind: type[T]) -> T:
     if type(value := item[name]) is not kind:
         raise ValueError(f"{name} is {value!r:.40}, but must be of type {kind.__name__}")
     return value
 
 
-def _items(item: dict[str, Any], name: str, kind: type[T]) -> list[T]:
+def _items[T](item: dict[str, Any], name: str, kind: type[T]) -> list[T]:
     if not set(map(type, values := _field(item, name, list))) <= {kind}:
         raise ValueError(f"{name} must list only values of type {kind.__name__}")
     return values

@@ -47,7 +47,7 @@ class Guide:
         self._tiers = [tier for tier in (shelf.given, shelf.found) if tier]
         self._advisors: dict[Values, list[list[Advisor]]] = {}
 
-    def advisors(self, values: Values) -> list[list["Advisor"]]:
+    def advisors(self, values: Values) -> list[list[Advisor]]:
         """For this kind of problem: those of the caller's own tables, then those of the others."""
         kind = tuple([int if type(value) is int else value for value in values])
         if (found := self._advisors.get(kind)) is None:
@@ -140,7 +140,7 @@ def _has_same_default(operator: Operator[Any], problem: Any, changes: Key, devic
     """Whether the operator itself treats the changed problem like this one."""
     try:
         other = dataclasses.replace(problem, **changes)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     one, another = (next(iter(operator.defaults(each, device)), None) for each in (problem, other))
     return one == another

@@ -107,7 +107,7 @@ def _tables_in(folder: Traversable, only_for: Identity | None) -> Iterator[tuple
     """One bad file in a folder, perhaps another device's, must not stop every operator."""
     try:
         files = [file for file in folder.iterdir() if file.name.endswith(".json") and file.name[0] != "."]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return
     except OSError as error:
         _notice(f"the tables in {folder} cannot be read: {error.strerror}")

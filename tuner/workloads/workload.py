@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from tuner.operators import Operator, key_of
 from tuner.operators.dtypes import NAMES
@@ -17,8 +17,8 @@ from tuner.workloads.task import Task
 
 MAX_TEXT_BYTES = 1 << 28
 
-Source: TypeAlias = (
-    "str | os.PathLike[str] | Task | Mapping[str, object] | tuple[Operator[Any], Any] | Iterable[Source]"
+type Source = (
+    str | os.PathLike[str] | Task | Mapping[str, object] | tuple[Operator[Any], Any] | Iterable[Source]
 )
 
 
@@ -40,7 +40,7 @@ def read_workload(
     *,
     dtypes: Sequence[str] = (),
     operators: Iterable[Operator[Any]] = (),
-    dims: Mapping[str, int] = {},
+    dims: Mapping[str, int] = frozendict(),
 ) -> Workload:
     """Reads every source, and merges problems that have one key into one task.
 

@@ -1,7 +1,5 @@
 """Matmul under the operator contract."""
 
-from __future__ import annotations  # or np.random would be imported for them
-
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache

@@ -46,7 +46,7 @@ class Scaling(NamedTuple):
     def multipliers(self) -> dtypes.HostArray:
         """What turns a sum into a result: one float32, or one for each column."""
         with np.errstate(over="ignore", under="ignore"):
-            product = np.float32(self.lhs.scale) * np.array(self.rhs.scale, np.float32, ndmin=1)  # type: ignore[arg-type]
+            product = np.float32(self.lhs.scale) * np.array(self.rhs.scale, np.float32, ndmin=1)
             return product if self.out is None else np.divide(product, self.out.scale, dtype=np.float32)
 
 

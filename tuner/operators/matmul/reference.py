@@ -1,7 +1,5 @@
 """Right answers for a matmul, from numpy alone."""
 
-from __future__ import annotations  # or np.random would be imported for them
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -42,7 +42,7 @@ class Source(NamedTuple):
 
     def copied(
         self, problem: MatMulProblem, buffer: str | None, along_k: bool, pitch: int, size: int
-    ) -> "Source":
+    ) -> Source:
         """This operand in a workspace, with lines `pitch` apart and matrices `size` apart."""
         batch = tuple(size * (self.matrices > 1) * step for step in dense_strides(problem.layout.batch_shape))
         view = View(pitch, 1, batch) if along_k == (self.side == "lhs") else View(1, pitch, batch)

@@ -1,7 +1,5 @@
 """The elementwise operators: `out = activation(operation(lhs, rhs))`, with broadcasting."""
 
-from __future__ import annotations  # or np.random would be imported for them
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from tuner.operators.checks import Check, Expected, random_array, sample_positio
 from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config
 from tuner.operators.plans import Plan
-from tuner.operators.problems import P, detail
+from tuner.operators.problems import detail
 from tuner.operators.quantization import Quantization
 from tuner.operators.streaming import arithmetic
 from tuner.operators.streaming.arithmetic import ALL_DTYPES, OPERATIONS, Operation
@@ -75,7 +73,7 @@ class ElementwiseProblem:
         return self.rows if rows else 1, self.columns if columns else 1
 
 
-class Combining(WalkingOperator[P]):
+class Combining[P](WalkingOperator[P]):
     """An operator that runs kernels/streaming/elementwise.cl."""
 
     families = (walk_family("streaming/elementwise.cl"),)
@@ -189,7 +187,7 @@ class Elementwise(Combining[ElementwiseProblem]):
     def reference(
         self, problem: ElementwiseProblem, inputs: Mapping[str, HostArray]
     ) -> Mapping[str, HostArray]:
-        out, *quantizations = self.quantizations(problem)
+        out, of_lhs, of_rhs = self.quantizations(problem)
         dtype = dtypes.to_numpy(problem.dtype)
         is_real = out is not None or problem.dtype in dtypes.FLOATS
         working = (np.float64 if self.operation.ulps else np.float32) if is_real else dtype
@@ -201,7 +199,7 @@ class Elementwise(Combining[ElementwiseProblem]):
             return arithmetic.dequantize(stored, quantization) if quantization else stored.astype(working)
 
         with np.errstate(all="ignore"):
-            result = np.asarray(self.operation.formula(*map(values, ("lhs", "rhs"), quantizations)))
+            result = np.asarray(self.operation.formula(values("lhs", of_lhs), values("rhs", of_rhs)))
             if out:
                 return {"out": arithmetic.quantize(result, out, problem.activation, dtype)}
             return {"out": problem.activation.apply(result).astype(dtype) if is_real else result}

@@ -1,7 +1,5 @@
 """Embedding lookup: `out = table[indices]`."""
 
-from __future__ import annotations  # or np.random would be imported for them
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Matrix addition: `dst += beta * src`, as one more expression in the elementwise kernel."""
 
-from __future__ import annotations  # or np.random would be imported for them
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 

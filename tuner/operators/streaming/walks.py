@@ -15,7 +15,6 @@ from tuner.operators.contract import Operator
 from tuner.operators.dtypes import HostArray
 from tuner.operators.families import Config, Family, Value, kernel_source
 from tuner.operators.plans import Argument, Launch, Offset, Plan, ceil_div
-from tuner.operators.problems import P
 from tuner.operators.tensors import MAX_RANK, dense_strides, merge_axes
 
 _PARAMETERS = {
@@ -44,7 +43,7 @@ class Walk:
     placements: tuple[Placement, ...]
 
     @classmethod
-    def of(cls, shape: Sequence[int], *placements: Placement) -> "Walk":
+    def of(cls, shape: Sequence[int], *placements: Placement) -> Walk:
         if (count := math.prod(shape)) <= 1:
             return cls((count,), tuple(Placement((1,)) for _ in placements))
         in_memory_order = sorted(range(len(shape)), key=lambda axis: -abs(placements[0].strides[axis]))
@@ -120,7 +119,7 @@ def check_key(problem: Any, allowed: Sequence[str], sizes: Sequence[str]) -> Non
             raise ValueError(f"{name} is {getattr(problem, name)}, but must not be negative")
 
 
-class WalkingOperator(Operator[P]):
+class WalkingOperator[P](Operator[P]):
     """An operator of one launch, whose kernel includes walk.h. Its problems have a `dtype`."""
 
     @abstractmethod

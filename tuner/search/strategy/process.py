@@ -23,7 +23,7 @@ class Points(NamedTuple):
     trends: Floats  # a value is partly a sum of these, with weights that are learnt
     expected: Floats  # the value before any observation
 
-    def take(self, rows: Indices | slice) -> "Points":
+    def take(self, rows: Indices | slice) -> Points:
         return Points(*(array[rows] for array in self))
 
 
@@ -35,7 +35,7 @@ class Kernel(NamedTuple):
     noise: float
 
     @staticmethod
-    def from_logs(logs: Floats) -> "Kernel":
+    def from_logs(logs: Floats) -> Kernel:
         values = np.exp(logs)
         return Kernel(values[:-2], float(values[-2]), float(values[-1]))
 
@@ -66,7 +66,7 @@ class Kernel(NamedTuple):
         chunks = (points.take(slice(i, i + _CHUNK)) for i in range(0, len(points.expected), _CHUNK))
         return np.concatenate([chunk.expected + weights @ self.covariance(known, chunk) for chunk in chunks])
 
-    def fitted(self, known: Points, values: Floats, start: "Kernel") -> "Kernel":
+    def fitted(self, known: Points, values: Floats, start: Kernel) -> Kernel:
         """The most probable kernel given these observations, with this one as the prior belief."""
         coordinates, trends, expected = (array.astype(float) for array in known)
         residuals, centre, identity = values - expected, self.logs(), np.eye(len(values))

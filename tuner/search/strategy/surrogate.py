@@ -94,11 +94,11 @@ class Surrogate:
             turns[members] = tried + np.arange(np.count_nonzero(members))
         return order[np.argsort(turns, kind="stable")]
 
-    def _outdated(self, pool: "_Pool", forests: list[Forest]) -> bool:
+    def _outdated(self, pool: _Pool, forests: list[Forest]) -> bool:
         """Whether there is a new teacher, or other problems have been tried much since the scan."""
         return len(forests) != len(self._opinions) or len(self.group.tried) > 2 * pool.group_trials + 4
 
-    def _scan(self, forests: list[Forest]) -> "_Pool":
+    def _scan(self, forests: list[Forest]) -> _Pool:
         ledger, points = self.ledger, self._points(forests)
         known = ledger.digest(_ROWS, self.rng)
         if len(sample := ledger.digest(_FIT_ROWS, self.rng)) > 1:

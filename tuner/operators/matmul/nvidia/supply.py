@@ -1,7 +1,6 @@
 """Operands in the forms that asynchronous copies can read."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,10 +21,7 @@ _MOST_MAP_SIZE = 1 << 30
 _TYPE_OF_SIZE = {1: "U8", 2: "F16", 4: "F32"}  # a copy needs no more, and types then share a build
 
 
-T = TypeVar("T")
-
-
-def as_a_and_b(config: Config, of_lhs: T, of_rhs: T) -> tuple[T, T]:
+def as_a_and_b[T](config: Config, of_lhs: T, of_rhs: T) -> tuple[T, T]:
     """In the order of the units' operands. Applied to those, it gives the LHS's and the RHS's."""
     return (of_rhs, of_lhs) if config.swapped else (of_lhs, of_rhs)
 
