@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tuner.compiler.regression import Samples, regress
+from tuner.compiler.verdicts import TOLERANCE
 from tuner.grouping import grouped
 from tuner.operators import Config
 from tuner.operators.geometry import Geometry, split
@@ -20,10 +22,9 @@ from tuner.tables.table import Entry
 _FEWEST_SHAPES, _FOLDS = 16, 4
 _MOST_TIMINGS, _MOST_TIMINGS_EACH = 30_000, 300
 _MOST_CONTENDERS = 128
-_PRICE = 0.003  # what offering fewer kernels may cost on the tuned shapes
-_MOST_LOSS = 0.3  # counted for a kernel where it was not timed
-_UNTIMED_LOSS = 0.15  # and what the fit takes it to lose there
-_USEFUL_LOSS = 0.5  # a kernel is offered in the layouts and parts in which it once came this close
+_MOST_LOSS = 0.3  # counted for a problem on which no pick was timed
+_UNTIMED_LOSS = 0.15  # what the fit takes a kernel to lose where it was not timed
+_USEFUL_LOSS = 0.25  # a kernel is offered in the layouts and parts in which it once came this close
 
 _Cut = tuple[int, int]  # a place among the contenders, and a number of parts
 
@@ -93,7 +94,7 @@ class _Fitter:
         kinds = list({fields_of(kind): kind for kind in (kind_of(row.entry.key) for row in rows)}.values())
         marks = _columns([dict.fromkeys(kind.items(), 1.0) for kind in kinds])
         most = min(_MOST_TIMINGS_EACH, max(8, _MOST_TIMINGS // len(rows)))
-        chosen, uses = self._few_kernels(rows), grouped(self._uses(rows), lambda use: use[0])
+        chosen, uses = self._winners(rows), grouped(self._uses(rows), lambda use: use[0])
         parts = {place: sorted({1, *(parts for _, parts, _ in uses[place])}) for place in chosen}
         suited = {place: {layout for _, _, layout in uses[place]} for place in chosen}
         offers = [[place for place in chosen if self._layout(kind) in suited[place]] for kind in kinds]
@@ -170,21 +171,17 @@ class _Fitter:
             layout = self._layout(row.entry.key)
             yield from ((*self._cuts[c], layout) for c in row.times if row.loss(c) < _USEFUL_LOSS)
 
-    def _few_kernels(self, rows: Sequence[Row]) -> list[int]:
-        """Each kernel is a build in deployment. Takes them by usefulness until more would gain little."""
-        losses = np.full((len(self._contenders), len(rows)), _MOST_LOSS)
-        for number, row in enumerate(rows):
-            for config in row.times:
-                place, _ = self._cuts[config]
-                if self._contenders[place].config in self._versions:
-                    losses[place, number] = min(losses[place, number], row.loss(config))
-        losses -= (least := losses.min(axis=0))
-        chosen: list[int] = []
-        price = _MOST_LOSS - least
-        while price.mean() > _PRICE and len(chosen) < _MOST_CONTENDERS:
-            chosen.append(int(np.minimum(losses, price).sum(axis=1).argmin()))
-            price = np.minimum(price, losses[chosen[-1]])
-        return chosen
+    def _winners(self, rows: Sequence[Row]) -> list[int]:
+        """The checked kernels that led, or as good as led, on the most problems.
+
+        Fewer would serve these shapes as well, but others need the choice of tiles to fill their waves.
+        """
+        wins = Counter[int]()
+        for row in rows:
+            places = ((self._cuts[c][0], row.loss(c)) for c in row.times if row.loss(c) < _USEFUL_LOSS)
+            losses = [each for each in places if self._contenders[each[0]].config in self._versions]
+            wins.update({place: 1 for place, loss in losses if loss <= losses[0][1] + TOLERANCE})
+        return [place for place, _ in wins.most_common(_MOST_CONTENDERS)]
 
 
 def _traits(contender: Contender) -> dict[object, float]:

@@ -8,7 +8,7 @@ from scipy import optimize, sparse
 
 from tuner.tables.model import Floats
 
-_TERMS, _STEPS = 16, 150
+_TERMS, _STEPS = 16, 300
 _RIDGE, _KERNEL_RIDGE = 1.0, 10.0
 _SHARED_ERROR = 0.95  # the part of an error that is forgiven if all of a problem's timings have it
 _NOISE = 0.1  # larger errors count by their size and not its square, so that a few cliffs bend nothing
