@@ -150,6 +150,12 @@ def test_a_model_that_is_no_better_than_the_default_says_so_and_is_not_used(tmp_
     assert "nearest shape" in pick(100, table).reason
 
 
+def test_a_model_offers_each_kernel_that_led_once_and_no_other(tmp_path):
+    trials = [t for m in range(200, 220) for t in tuned({1: 10, 4: 5, 8: 4.8 if m == 200 else 6, 16: 5.2}, m)]
+    [model] = compiled(tmp_path / "table.json", trials).models
+    assert [each.config for each in model.contenders] == [tile(4), tile(8)]
+
+
 def test_a_model_outlives_a_smaller_run_and_is_verified_with_its_entries(modelled, tmp_path):
     table, new = shutil.copy(modelled, tmp_path), {"device": gpu(driver="2"), "operator": Toy(source="two")}
     [before] = read_table(table).models
