@@ -25,7 +25,7 @@ from tuner.tables import choices, read_table
 from tuner.workloads import read_workload
 
 HERE, ROUNDS = Path(__file__).parent, 30
-SHIPPED = HERE.parent / "heuristics" / "nvidia-h200-132cu.json"
+SHIPPED = HERE.parent / "heuristics" / "nvidia-h100-80gb-hbm3-132cu.json"
 DESKTOP_GPU = {
     "is_cpu": False,
     "max_group_items": 1024,

@@ -21,7 +21,7 @@ from tuner.tables.files import MOST_BYTES, checksum, write_table
 from tuner.tables.model import Forecast
 
 RESULTS, TABLE = (Path(__file__).parent / "golden" / name for name in ("results-v1.db", "table-v1.json"))
-SHIPPED = Path(__file__).parent.parent / "heuristics" / "nvidia-h200-132cu.json"
+SHIPPED = Path(__file__).parent.parent / "heuristics" / "nvidia-h100-80gb-hbm3-132cu.json"
 TEXT = TABLE.read_text()
 pytestmark = pytest.mark.usefixtures("home")
 

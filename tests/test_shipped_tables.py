@@ -17,17 +17,17 @@ from tuner.tables import choices, read_table
 from tuner.workloads import read_workload
 
 ROOT = Path(__file__).parent.parent
-TABLE = read_table(ROOT / "heuristics" / "nvidia-h200-132cu.json")
-H200 = replace(DESKTOP_GPU, identity=TABLE.device)
+TABLE = read_table(ROOT / "heuristics" / "nvidia-h100-80gb-hbm3-132cu.json")
+H100 = replace(DESKTOP_GPU, identity=TABLE.device)
 
 pytestmark = pytest.mark.usefixtures("home")
 
 
 def sources_of(tasks):
-    return {next(choices(task.operator, task.problem, H200)).source for task in tasks}
+    return {next(choices(task.operator, task.problem, H100)).source for task in tasks}
 
 
-def test_an_h200_finds_every_benchmark_shape_and_general_problem_unasked():
+def test_an_h100_finds_every_benchmark_shape_and_general_problem_unasked():
     shapes = read_workload([ROOT / "benchmarks" / "models.csv"], dtypes=["f32", "f16", "bf16"]).tasks
     assert sources_of([*shapes, *read_workload("general").tasks]) == {"exact"}
 
@@ -37,14 +37,15 @@ def test_its_models_serve_other_networks_shapes():
     assert sources_of(tasks) == {"predicted"}
 
 
-def test_an_h100_takes_it_as_a_siblings():
-    h100 = replace(H200, identity=replace(TABLE.device, name="NVIDIA H100 PCIe", compute_units=114))
-    choice = next(choices(MATMUL, MATMUL.problem(m=1024, n=1024, k=1024), h100))
+@pytest.mark.parametrize(("name", "compute_units"), [("NVIDIA H200", 132), ("NVIDIA H100 PCIe", 114)])
+def test_other_hopper_gpus_take_it_as_a_siblings(name, compute_units):
+    sibling = replace(H100, identity=replace(TABLE.device, name=name, compute_units=compute_units))
+    choice = next(choices(MATMUL, MATMUL.problem(m=1024, n=1024, k=1024), sibling))
     assert (choice.source, choice.sibling, choice.verified) == ("predicted", True, False)
 
 
 def test_its_entries_are_the_winners_of_the_shipped_results():
-    trials = [record.trial for record in read_records([ROOT / "results" / "h200.db"])]
+    trials = [record.trial for record in read_records([ROOT / "results" / "h100.db"])]
     by_problem = grouped(trials, lambda trial: (trial.operator, frozenset(trial.key.items())))
     for entry in TABLE.entries:
         best = winner(by_problem[entry.operator, frozenset(entry.key.items())], set())
