@@ -10,12 +10,14 @@ from devices import DESKTOP_GPU, WIDE_CPU
 from scaling import Scale
 from simulation import SimulatedStation, simulate
 
+from tuner.compiler import fitting, update_table
 from tuner.operators import Work
 from tuner.operators.matmul import MATMUL
 from tuner.search import campaign, scheduler
 from tuner.search.shortlists import Shortlist
 from tuner.search.turns import DeviceLock
 from tuner.store import Stage
+from tuner.tables import read_table
 
 
 def searched(trials):
@@ -104,6 +106,33 @@ def test_time_follows_the_workload_but_no_task_starves(home):
     report, _ = simulate(home, station(job_seconds=0.004), tasks, budget=3)
     heavy, light = (result.trials for result in report.tasks)
     assert heavy / 1.5 > light > heavy / 8
+
+
+def test_a_run_keeps_time_for_fitting_its_model(home, monkeypatch):
+    readings = []
+
+    def sample_us(trial):
+        readings.append(trial.stage)
+        return 100 + trial.config.group
+
+    monkeypatch.setattr(campaign.Clock, "elapsed", property(lambda _: readings.count(Stage.SEARCH)))
+    monkeypatch.setattr(fitting, "_SAMPLES_PER_S", 10)
+    monkeypatch.setattr(scheduler, "_MOST_ORDERS", 4)
+    tasks = [Scale(groups=range(1, 101)).task(64 * size) for size in range(1, 17)]
+    report, trials = simulate(home, station(sample_us), tasks, budget=650)
+    assert len(searched(trials)) == pytest.approx(500, abs=10)  # a second each, and 0.3 s more to fit it
+    assert len(read_table(report.table).models) == 1
+
+
+def test_a_short_run_leaves_a_model_that_takes_long_to_fit(home, monkeypatch):
+    tasks = [Scale(groups=range(1, 5)).task(64 * size) for size in range(1, 18)]
+    table = simulate(home, station(), tasks[:16])[0].table
+    before = read_table(table).models
+    monkeypatch.setattr(fitting, "_SAMPLES_PER_S", 10)
+    simulate(home, station(), tasks[16:])
+    assert read_table(table).models == before and len(read_table(table).entries) == 17
+    update_table([home / "results.db"])
+    assert [len(model.shapes) for model in (*before, *read_table(table).models)] == [16, 17]
 
 
 def test_two_holders_of_a_device_take_turns(queue):

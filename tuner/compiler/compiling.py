@@ -1,13 +1,14 @@
 """Merge one device's trials into its table."""
 
+import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
 from tuner.compiler.entries import Finding, date_of, find, keep_better, share_kernels
-from tuner.compiler.fitting import Row, fit_model
+from tuner.compiler.fitting import Row, fit_model, seconds_to_fit
 from tuner.compiler.verdicts import Evidence, is_fault, timings_of
 from tuner.grouping import grouped
 from tuner.operators import Operator
@@ -24,11 +25,12 @@ def compile_table(
     old: Table | None = None,
     operators: Iterable[Operator[Any]] = (),
     *,
-    with_models: bool = True,
+    fitting_s: float = math.inf,
 ) -> Table:
     """`records` are of one device, oldest first. What they say nothing of stays as it is in `old`.
 
     An operator that is neither built in nor among `operators` is modelled without its geometry.
+    Models are fitted while their estimated times add up to no more than `fitting_s`.
     """
     _, unix_ms, latest = records[-1]
     old, known = old or Table(latest.device), BUILT_IN | {operator.name: operator for operator in operators}
@@ -37,17 +39,29 @@ def compile_table(
     by_operator = grouped(records, lambda record: record.trial.operator)
     entries = [entry for entry in old.entries if entry.operator not in by_operator]
     models = [model for model in old.models if model.operator not in by_operator]
+    allowance = _Allowance(fitting_s)
     for name, found in by_operator.items():
         faulty = {Kernel(fault.config, fault.version) for fault in faults if fault.operator == name}
         merge = _Merge(name, found, old, faulty)
         entries += merge.entries
-        models += merge.models(known.get(name)) if with_models else []
+        models += merge.models(known.get(name), allowance)
     return Table(
         old.device if old.date > date_of(unix_ms) else latest.device,
         sorted(entries, key=_place),
         sorted(models, key=lambda model: (model.operator, repr(model.kinds[0].fields), model.sizes)),
         sorted(faults, key=str),
     )
+
+
+@dataclass
+class _Allowance:
+    seconds: float
+
+    def spend(self, seconds: float) -> bool:
+        """False, and nothing is spent, if less than that is left."""
+        if is_enough := seconds <= self.seconds:
+            self.seconds -= seconds
+        return is_enough
 
 
 class _Merge:
@@ -75,7 +89,7 @@ class _Merge:
         entries = share_kernels(sorted(self._findings.values(), key=lambda found: _place(found.entry)))
         self.entries = [entry._replace(checked=entry.config in self._checked) for entry in entries]
 
-    def models(self, operator: Operator[Any] | None) -> list[Model]:
+    def models(self, operator: Operator[Any] | None, allowance: _Allowance) -> list[Model]:
         """A new model replaces those of its kinds, unless one of them was fitted to more shapes."""
         geometry = operator.geometry if operator else Geometry()
         models = [self._renewed(model) for model in self._old_models]
@@ -86,6 +100,8 @@ class _Merge:
             rivals = [model for model in models if any(model.kind_of(row.entry.key) for row in rows)]
             shapes = {fields_of(sizes_of(row.entry.key)) for row in rows}
             if any(len(rival.shapes) > len(shapes) for rival in rivals):
+                continue
+            if not allowance.spend(seconds_to_fit([len(row.times) for row in rows])):
                 continue
             if model := fit_model(rows, geometry, self._checked, self._units):
                 models = [*(other for other in models if other not in rivals), model]

@@ -5,6 +5,8 @@ import random
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from tuner.tables.table import Entry
 
 _FEWEST_SHAPES, _FOLDS = 16, 4
 _MOST_TIMINGS, _MOST_TIMINGS_EACH = 30_000, 300
+_SAMPLES_PER_TIMING, _SAMPLES_PER_S = 3, 2_000  # some samples are of what was not timed
 _MOST_CONTENDERS = 128
 _MOST_LOSS = 0.3  # counted for a problem on which no pick was timed
 _UNTIMED_LOSS = 0.15  # what the fit takes a kernel to lose where it was not timed
@@ -48,14 +51,30 @@ def fit_model(
     shapes = sorted({tuple(fitter.sizes_of(row)) for row in rows})
     if len(shapes) < _FEWEST_SHAPES:
         return None
-    outcomes: list[tuple[float, bool]] = []
-    with threadpool_limits(1):  # threads would add up in any order
-        for fold in range(_FOLDS):
-            hidden = set(shapes[fold::_FOLDS])
-            parts = grouped(rows, lambda row: tuple(fitter.sizes_of(row)) in hidden)  # noqa: B023
-            outcomes += fitter.judge(fitter.fit(parts[False], Quality(0, 0, 0, 0)), parts[True])
-        model = fitter.fit(rows, _quality(outcomes, rows))
+    folds = {shape: place % _FOLDS for place, shape in enumerate(shapes)}
+
+    def cross_validate(fold: int) -> list[tuple[float, bool]]:
+        is_hidden = grouped(rows, lambda row: folds[tuple(fitter.sizes_of(row))] == fold)
+        return list(fitter.judge(fitter.fit(is_hidden[False]), is_hidden[True]))
+
+    # A thread for each fit and no more: within one, threads would add up in any order.
+    with threadpool_limits(1), ThreadPoolExecutor(_FOLDS + 1) as pool:
+        whole = pool.submit(fitter.fit, rows)
+        outcomes = [outcome for found in pool.map(cross_validate, range(_FOLDS)) for outcome in found]
+    model = replace(whole.result(), quality=_quality(outcomes, rows))
     return model if model.kinds else None
+
+
+def seconds_to_fit(timings: Sequence[int]) -> float:
+    """Roughly what fit_model takes on two cores, given how many timings each row has."""
+    if len(timings) < _FEWEST_SHAPES:
+        return 0.0
+    most = 2 * _most_timings_each(len(timings))
+    return sum(min(_SAMPLES_PER_TIMING * count, most) for count in timings) / _SAMPLES_PER_S
+
+
+def _most_timings_each(rows: int) -> int:
+    return min(_MOST_TIMINGS_EACH, max(8, _MOST_TIMINGS // rows))
 
 
 def _quality(outcomes: Sequence[tuple[float, bool]], rows: Sequence[Row]) -> Quality:
@@ -90,10 +109,10 @@ class _Fitter:
     def sizes_of(self, row: Row) -> list[int]:
         return [max(1, sizes_of(row.entry.key)[name]) for name in self._sizes]
 
-    def fit(self, rows: Sequence[Row], quality: Quality) -> Model:
+    def fit(self, rows: Sequence[Row]) -> Model:
         kinds = list({fields_of(kind): kind for kind in (kind_of(row.entry.key) for row in rows)}.values())
         marks = _columns([dict.fromkeys(kind.items(), 1.0) for kind in kinds])
-        most = min(_MOST_TIMINGS_EACH, max(8, _MOST_TIMINGS // len(rows)))
+        most = _most_timings_each(len(rows))
         chosen, uses = self._winners(rows), grouped(self._uses(rows), lambda use: use[0])
         parts = {place: sorted({1, *(parts for _, parts, _ in uses[place])}) for place in chosen}
         suited = {place: {layout for _, _, layout in uses[place]} for place in chosen}
@@ -127,7 +146,7 @@ class _Fitter:
             ],
             sorted(map(list, {tuple(self.sizes_of(row)) for row in rows})),
             oldest.build,
-            quality,
+            Quality(0, 0, 0, 0),
         )
 
     def judge(self, model: Model, rows: Sequence[Row]) -> Iterator[tuple[float, bool]]:

@@ -1,5 +1,6 @@
 """Update table files, safely beside other processes that do the same."""
 
+import math
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -25,15 +26,17 @@ def update_table(
     device: Identity | None = None,
     since_run: int = 0,
     operators: Collection[Operator[Any]] = (),
+    fitting_s: float = math.inf,
 ) -> list[Path]:
     """Compiles results files, merging into what each table holds. Gives the tables' paths.
 
     `table` is one device's file, a folder for a file per device, or None for the user's own tables.
     With `device`, the trials of other devices are left out. Of runs before `since_run`, only faults count.
+    A model that would not be fitted within about `fitting_s` stays as it is.
     """
     records = read_records(results, since_run)
     records = [record for record in records if device is None or record.trial.device.key == device.key]
-    return merge_records(records, table, operators)
+    return merge_records(records, table, operators, fitting_s)
 
 
 def merge_trials(trials: Iterable[Trial], table: StrPath | None = None) -> list[Path]:
@@ -70,19 +73,26 @@ def check_table(table: StrPath | None, device: Identity) -> Table | None:
 
 
 def merge_records(
-    records: Sequence[Record], table: StrPath | None, operators: Collection[Operator[Any]] = ()
+    records: Sequence[Record],
+    table: StrPath | None,
+    operators: Collection[Operator[Any]] = (),
+    fitting_s: float = math.inf,
 ) -> list[Path]:
     """Like update_table, for results that have been read already."""
     by_device = grouped(records, lambda record: record.trial.device.key)
     devices = [found[-1].trial.device for found in by_device.values()]
     check_room(table, devices)
-    written = [_update_one(by_device[device.key], table, device, operators) for device in devices]
+    written = [_update_one(by_device[device.key], table, device, operators, fitting_s) for device in devices]
     reload_tables()
     return [path for path in written if path]
 
 
 def _update_one(
-    records: Sequence[Record], table: StrPath | None, device: Identity, operators: Collection[Operator[Any]]
+    records: Sequence[Record],
+    table: StrPath | None,
+    device: Identity,
+    operators: Collection[Operator[Any]],
+    fitting_s: float,
 ) -> Path | None:
     path = table_path(table, device)
     try:
@@ -90,7 +100,7 @@ def _update_one(
         real.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(real.with_name(f".{real.name}.lock")):
             present = check_table(table, device)
-            compiled = compile_table(records, present, operators)
+            compiled = compile_table(records, present, operators, fitting_s=fitting_s)
             if not (present or compiled.entries or compiled.faults):
                 return None
             write_table(compiled, path)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.compiler import check_table, table_path, update_table
+from tuner.compiler import check_table, seconds_to_fit, table_path, update_table
 from tuner.grouping import grouped
 from tuner.operators.families import is_among
 from tuner.search.contest import Contest
@@ -23,7 +23,7 @@ from tuner.tables import are_siblings, choices
 from tuner.tables.shelf import findable_tables
 from tuner.workloads import Task
 
-_MOST_FOR_FINALS = 0.4  # of the budget
+_MOST_FOR_FINALS, _MOST_FOR_FITTING = 0.4, 0.3  # of the budget
 _LEEWAY_FOR_FINALS, _LEEWAY_FOR_COMPILING = 0.6, 0.25
 _COMPILED_PER_S = 40_000  # trials
 _AFTER_INTERRUPT_S = 3.0
@@ -105,6 +105,7 @@ class Campaign:
                 contest.incumbent = next(
                     (c.config for c in offered if is_among(c.config, contest.families)), None
                 )
+        self._kin = grouped(contests, lambda c: (c.operator.name, c.operator.geometry.kin(c.key))).values()
         self.crew = Crew(stations, contests)
 
     def steps(self) -> Iterator[bool]:
@@ -139,7 +140,10 @@ class Campaign:
         spare_s = _LEEWAY_FOR_COMPILING * _leeway(self._clock.elapsed)
         since_run = min(run, self._store.first_run_within(int(spare_s * _COMPILED_PER_S)))
         operators = [contest.operator for contest in self.crew.contests]
-        tables = update_table([self._store.path], self._settings.table, identity, since_run, operators)
+        fitting_s = self._fitting_s + _LEEWAY_FOR_COMPILING * _leeway(self._clock.budget)
+        tables = update_table(
+            [self._store.path], self._settings.table, identity, since_run, operators, fitting_s
+        )
         results = [contest.result() for contest in self.crew.contests]
         statuses = dict(self.crew.statuses)
         return DeviceReport(identity, results, statuses, self._builds, spent.take(), next(iter(tables), None))
@@ -147,6 +151,12 @@ class Campaign:
     @property
     def _builds(self) -> int:
         return sum(len(station.built) for station in self._stations)
+
+    @property
+    def _fitting_s(self) -> float:
+        """The budget's last part, which is kept for fitting the models of this workload."""
+        needed = sum(seconds_to_fit([len(c.times) for c in kin if c.times]) for kin in self._kin)
+        return min(needed, _MOST_FOR_FITTING * self._clock.budget)
 
     def _grace(self, reserve: float) -> float:
         """How much longer to search for the sake of tasks that have had no trial."""
@@ -170,13 +180,14 @@ class Campaign:
         has_vetted = self._device.is_cpu  # there, builds cannot go on beside the search
         while crew.stations and clock.interrupted_at is None and not scheduler.is_exhausted:
             reserve = min(finals.seconds_needed(), _MOST_FOR_FINALS * clock.budget)
-            left = clock.budget - reserve - clock.elapsed
+            end = clock.budget - reserve - self._fitting_s
+            left = end - clock.elapsed
             if left <= 0 and -left >= self._grace(reserve):
                 return
             if not has_vetted and left < reserve:
                 has_vetted = True
                 finals.vet_leaders()
             with self._stopwatch("sampling"):
-                has_more = scheduler.feed(clock.elapsed / (clock.budget - reserve))
+                has_more = scheduler.feed(clock.elapsed / end)
                 finals.settle(scheduler.closed)
             yield has_more
