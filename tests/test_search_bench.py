@@ -27,7 +27,8 @@ def bench(shared_bench, device):
     return shared_bench
 
 
-def run(bench, kind, problem, operator=SCALE, stage=Stage.SEARCH, best_us=None):
+def run(bench, kind, problem, operator=SCALE, stage=Stage.SEARCH, best_us=900):
+    """Against so quick a best no estimate is made, which on a busy machine could drop any candidate."""
     [result] = bench.run(operator, problem, [Config("plain", kind=kind, group=16)], stage, best_us)
     return result
 
