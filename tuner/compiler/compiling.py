@@ -25,6 +25,7 @@ def compile_table(
     old: Table | None = None,
     operators: Iterable[Operator[Any]] = (),
     *,
+    with_models: bool = True,
     fitting_s: float = math.inf,
 ) -> Table:
     """`records` are of one device, oldest first. What they say nothing of stays as it is in `old`.
@@ -44,7 +45,7 @@ def compile_table(
         faulty = {Kernel(fault.config, fault.version) for fault in faults if fault.operator == name}
         merge = _Merge(name, found, old, faulty)
         entries += merge.entries
-        models += merge.models(known.get(name), allowance)
+        models += merge.models(known.get(name), allowance) if with_models else []
     return Table(
         old.device if old.date > date_of(unix_ms) else latest.device,
         sorted(entries, key=_place),

@@ -51,11 +51,11 @@ def fit_model(
     shapes = sorted({tuple(fitter.sizes_of(row)) for row in rows})
     if len(shapes) < _FEWEST_SHAPES:
         return None
-    folds = {shape: place % _FOLDS for place, shape in enumerate(shapes)}
 
     def cross_validate(fold: int) -> list[tuple[float, bool]]:
-        is_hidden = grouped(rows, lambda row: folds[tuple(fitter.sizes_of(row))] == fold)
-        return list(fitter.judge(fitter.fit(is_hidden[False]), is_hidden[True]))
+        hidden = set(shapes[fold::_FOLDS])
+        parts = grouped(rows, lambda row: tuple(fitter.sizes_of(row)) in hidden)
+        return list(fitter.judge(fitter.fit(parts[False]), parts[True]))
 
     # A thread for each fit and no more: within one, threads would add up in any order.
     with threadpool_limits(1), ThreadPoolExecutor(_FOLDS + 1) as pool:

@@ -52,7 +52,7 @@ def render(
 def _device_part(
     records: Sequence[Record], workloads: Workloads, operators: Operators, only: Sequence[Demand]
 ) -> dict[str, object]:
-    table = compile_table(records, fitting_s=0)
+    table = compile_table(records, with_models=False)
     others = [other for _, other in findable_tables() if other.device.key == table.device.key]
     # Fitting takes longer than all the rest, and the table that the last run wrote has the outcome.
     fitted = next((other for other in others if other.date == table.date), None)
