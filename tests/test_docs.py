@@ -11,6 +11,8 @@ from commands import invoke, rows_of
 from typer.testing import CliRunner
 
 from tuner.cli.commands import app
+from tuner.cli.inputs import operators_in
+from tuner.workloads import read_workload
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -56,7 +58,9 @@ def test_tutorial(scratch):
     run_page("docs/tutorial.md")
 
     shipped = ["--operators", "examples/gpt2/operators.py", "--table", "gpt2-table.json"]
-    tuned = [row for row in rows_of("explain", "gpt2.csv", *shipped) if row["source"] == "exact"]
-    assert {Path(row["table"]).name for row in tuned} >= {"gpt2-table.json"}
+    tasks = read_workload("gpt2.csv", operators=operators_in([Path(shipped[1])])).tasks
+    rows = zip(tasks, rows_of("explain", "gpt2.csv", *shipped), strict=True)
+    tuned = {task.spelling: row for task, row in rows if row["source"] == "exact"}
+    assert {Path(row["table"]).name for row in tuned.values()} >= {"gpt2-table.json"}
     report = (scratch / "report.html").read_text(encoding="utf-8")
-    assert all(row["operator"] in report for row in tuned)  # a slow compiler leaves some untuned
+    assert all(spelling in report for spelling in tuned)  # a slow compiler leaves some untuned
