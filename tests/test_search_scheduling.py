@@ -124,6 +124,22 @@ def test_a_run_keeps_time_for_fitting_its_model(home, monkeypatch):
     assert len(read_table(report.table).models) == 1
 
 
+def test_finals_that_drag_on_leave_the_time_for_fitting_alone(home, monkeypatch):
+    seconds = []
+
+    def sample_us(trial):
+        seconds.append(1 if trial.stage is Stage.SEARCH else 0.5 * (trial.stage is Stage.CONFIRM))
+        return 100 + trial.config.group
+
+    monkeypatch.setattr(campaign.Clock, "elapsed", property(lambda _: sum(seconds)))
+    monkeypatch.setattr(fitting, "_SAMPLES_PER_S", 10)
+    monkeypatch.setattr(scheduler, "_MOST_ORDERS", 4)
+    tasks = [Scale(groups=range(1, 101)).task(64 * size) for size in range(1, 17)]
+    report, trials = simulate(home, station(sample_us), tasks, budget=650)
+    assert 650 < sum(seconds) + 0.3 * len(searched(trials)) < 650 * 1.1
+    assert len(read_table(report.table).models) == 1
+
+
 def test_a_short_run_leaves_a_model_that_takes_long_to_fit(home, monkeypatch):
     tasks = [Scale(groups=range(1, 5)).task(64 * size) for size in range(1, 18)]
     table = simulate(home, station(), tasks[:16])[0].table

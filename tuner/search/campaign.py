@@ -57,12 +57,15 @@ class Clock:
         return time.monotonic() - self.started
 
     @property
-    def is_over(self) -> bool:
-        """The finals may run a little past the budget, rather than leave a winner unchecked."""
-        end = self.budget + _LEEWAY_FOR_FINALS * _leeway(self.budget)
-        if self.interrupted_at is not None:
-            end = min(end, self.interrupted_at + _AFTER_INTERRUPT_S)
-        return self.elapsed > end
+    def left(self) -> float:
+        """A run may go a little past its budget, rather than leave a winner unchecked."""
+        return self.budget + _LEEWAY_FOR_FINALS * _leeway(self.budget) - self.elapsed
+
+    def is_over(self, kept_s: float) -> bool:
+        is_cut_short = (
+            self.interrupted_at is not None and self.elapsed > self.interrupted_at + _AFTER_INTERRUPT_S
+        )
+        return is_cut_short or self.left < kept_s
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,8 @@ class Campaign:
         self._phase = "confirming"
         for station in crew.stations:
             station.cancel()
-        while crew.stations and not clock.is_over:
+        fitting_s = self._fitting_s
+        while crew.stations and not clock.is_over(fitting_s):
             is_quiet = any(station.wants_quiet for station in crew.stations)
             if not is_quiet and not finals.advance(with_rounds=clock.interrupted_at is None):
                 break
@@ -140,7 +144,8 @@ class Campaign:
         spare_s = _LEEWAY_FOR_COMPILING * _leeway(self._clock.elapsed)
         since_run = min(run, self._store.first_run_within(int(spare_s * _COMPILED_PER_S)))
         operators = [contest.operator for contest in self.crew.contests]
-        fitting_s = self._fitting_s + _LEEWAY_FOR_COMPILING * _leeway(self._clock.budget)
+        kept_s, clock = self._fitting_s, self._clock
+        fitting_s = max(kept_s, min(clock.left, kept_s + _LEEWAY_FOR_COMPILING * _leeway(clock.budget)))
         tables = update_table(
             [self._store.path], self._settings.table, identity, since_run, operators, fitting_s
         )
