@@ -1,6 +1,6 @@
 """How close a table's picks come to tuning, on matmul shapes that it never saw.
 
-    python benchmarks/unseen.py TABLE RESULTS.db [--seconds 4] [--shapes FILE] [--dtype f32,f16]
+    python benchmarks/unseen.py TABLE RESULTS.db [--seconds 4.3] [--shapes FILE] [--dtype f32,f16]
 
 Each dtype's shapes are tuned from the table's picks, into RESULTS.db. Then each shape's winner is timed in
 turns with its rivals. With --seconds 0 only that last step is run, on the results that are there.
@@ -11,6 +11,7 @@ import math
 import shutil
 import statistics
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -32,11 +33,13 @@ FIXED_TRIED = 3
 
 
 def tune(tasks, table, results, seconds):
+    started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copy(table, folder)
         report = tuner.tune(tasks, seconds * len(tasks), results=results, table=copy)
     trials = [result.trials for result in report.devices[0].tasks]
-    print(f"{tasks[0].problem.dtype}: {statistics.median(trials):.0f} trials a shape (median)", flush=True)
+    spent = f"{(time.monotonic() - started) / len(tasks):.1f} s and {statistics.median(trials):.0f} trials"
+    print(f"{tasks[0].problem.dtype}: {spent} (median) a shape", flush=True)
 
 
 def nearest(task, entries, device):
@@ -109,7 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("table", type=Path)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--seconds", type=float, default=4, help="of tuning for each shape")
+    parser.add_argument("--seconds", type=float, default=4.3, help="of the budget, for each shape")
     parser.add_argument("--shapes", type=Path, default=Path(__file__).with_suffix(".csv"))
     parser.add_argument("--dtype", default="f32,f16")
     options, device = parser.parse_args(), describe(select_device(None))

@@ -18,6 +18,7 @@ from tuner.workloads import read_workload
 
 ROOT = Path(__file__).parent.parent
 TABLE = read_table(ROOT / "heuristics" / "nvidia-h100-80gb-hbm3-132cu.json")
+RESULTS = [ROOT / "results" / name for name in ("h100.db", "h100-models.db")]
 H100 = replace(DESKTOP_GPU, identity=TABLE.device)
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -45,7 +46,7 @@ def test_other_hopper_gpus_take_it_as_a_siblings(name, compute_units):
 
 
 def test_its_entries_are_the_winners_of_the_shipped_results():
-    trials = [record.trial for record in read_records([ROOT / "results" / "h100.db"])]
+    trials = [record.trial for record in read_records(RESULTS)]
     by_problem = grouped(trials, lambda trial: (trial.operator, frozenset(trial.key.items())))
     for entry in TABLE.entries:
         best = winner(by_problem[entry.operator, frozenset(entry.key.items())], set())

@@ -1,6 +1,7 @@
 """Make the model by which a table serves shapes that were never tuned, and find out how good it is."""
 
 import math
+import os
 import random
 import statistics
 from collections import Counter
@@ -23,7 +24,8 @@ from tuner.tables.table import Entry
 
 _FEWEST_SHAPES, _FOLDS = 16, 4
 _MOST_TIMINGS, _MOST_TIMINGS_EACH = 30_000, 300
-_SAMPLES_PER_TIMING, _SAMPLES_PER_S = 3, 2_000  # some samples are of what was not timed
+_SAMPLES_PER_TIMING = 3  # some samples are of what was not timed
+_SAMPLES_PER_S = 1_000 * min(_FOLDS + 1, os.process_cpu_count() or 1)
 _MOST_CONTENDERS = 128
 _MOST_LOSS = 0.3  # counted for a problem on which no pick was timed
 _UNTIMED_LOSS = 0.15  # what the fit takes a kernel to lose where it was not timed
@@ -66,7 +68,7 @@ def fit_model(
 
 
 def seconds_to_fit(timings: Sequence[int]) -> float:
-    """Roughly what fit_model takes on two cores, given how many timings each row has."""
+    """Roughly what fit_model takes here, given how many timings each row has."""
     if len(timings) < _FEWEST_SHAPES:
         return 0.0
     most = 2 * _most_timings_each(len(timings))
