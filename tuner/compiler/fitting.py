@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from tuner.compiler.pruning import prune
 from tuner.compiler.regression import Samples, regress
 from tuner.compiler.verdicts import TOLERANCE
 from tuner.grouping import grouped
@@ -64,7 +65,7 @@ def fit_model(
         whole = pool.submit(fitter.fit, rows)
         outcomes = [outcome for found in pool.map(cross_validate, range(_FOLDS)) for outcome in found]
     model = replace(whole.result(), quality=_quality(outcomes, rows))
-    return model if model.kinds else None
+    return prune(model, units) if model.kinds else None
 
 
 def seconds_to_fit(timings: Sequence[int]) -> float:
