@@ -89,7 +89,7 @@ def time_first_result():
     bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.environ["TUNER_HOME"]}
     environment = {**os.environ, **bytecode}
     times = {name: [] for name in programs}
-    for _ in range(10):
+    for _ in range(20):
         for name, program in programs.items():
             start = time.perf_counter()
             subprocess.check_output(

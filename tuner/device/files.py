@@ -1,8 +1,8 @@
 """Where a user's files live, and how they are replaced safely."""
 
 import os
-import tempfile
 from pathlib import Path
+lazy import tempfile
 
 import platformdirs
 

@@ -1,7 +1,6 @@
 """Count the problems that a program runs, and write them as a workload file."""
 
 import atexit
-import csv
 import io
 import os
 import threading
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+lazy import csv
 lazy import multiprocessing.util
 
 from tuner.device.files import write_atomically

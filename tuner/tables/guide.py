@@ -37,7 +37,7 @@ class Guide:
         self.operator, self.device = operator, shelf.device
         self.names = list(key_fields(cast(type, operator.problem_type)))
         self.values_of = _getter(self.names)
-        self._versions = {family.name: family.version for family in operator.families}
+        self._families = {family.name: family for family in operator.families}
         self.banned = {
             fault.config
             for source in shelf.given + shelf.found
@@ -58,7 +58,8 @@ class Guide:
         return found
 
     def is_current(self, timed: Kernel | Entry | Fault) -> bool:
-        return timed.version == self._versions.get(timed.config.family)
+        family = self._families.get(timed.config.family)
+        return family is not None and timed.version == family.version
 
     def choice(self, source: Source, kernel: Kernel, build: str, how: str, reason: str) -> Choice:
         if source.is_sibling:
@@ -84,7 +85,6 @@ class Advisor:
         self._size_places = [guide.names.index(name) for name in self._sizes]
         fitted = table.model_for(name, key)
         self._predictor = _Predictor(guide, source, *fitted) if fitted and fitted[0].beats_defaults else None
-        self._lenders = [e for e in self.entries.values() if e.checked and guide.is_current(e)]
 
     def tuned(self, entry: Entry) -> Iterator[Choice]:
         reason = f"tuned for this problem on {entry.date[:10]}: {duration(entry.time_us)}"
@@ -105,6 +105,10 @@ class Advisor:
             return ()
         reason = f"tuned for the nearest shape, {spelled(sizes_of(entry.key))}, which has the same default"
         return [self._guide.choice(self._source, entry.kernel, entry.build, "predicted", reason)]
+
+    @cached_property
+    def _lenders(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.checked and self._guide.is_current(entry)]
 
     @cached_property
     def _neighbours(self) -> Neighbours:

@@ -25,7 +25,8 @@ def sizes_of(key: Key) -> dict[str, Any]:
 def key_from_json(fields: object) -> Key:
     if not isinstance(fields, dict):
         raise ValueError(f"a problem must be an object, not {fields!r:.40}")
-    return {name: _hashable(value) for name, value in fields.items()}
+    is_flat = {list, dict}.isdisjoint(map(type, fields.values()))
+    return fields if is_flat else {name: _hashable(value) for name, value in fields.items()}
 
 
 def _hashable(value: Any) -> Any:
