@@ -75,7 +75,7 @@ def test_a_call_with_out_allocates_nothing_on_the_device(queue, made):
     assert buffers
 
 
-def test_a_thousand_lengths_take_a_few_builds_and_then_nothing_grows(queue, made):
+def test_a_thousand_lengths_take_a_few_builds_and_then_nothing_grows(queue):
     x, weights, out = (cla.to_device(queue, whole(*shape)) for shape in ((2000, 16), (16, 16), (2000, 16)))
 
     def live_launchers_after(lengths):
@@ -87,10 +87,23 @@ def test_a_thousand_lengths_take_a_few_builds_and_then_nothing_grows(queue, made
     builds = build.cache_info().misses
     launchers = live_launchers_after(range(1, 1001))
     assert build.cache_info().misses - builds <= 12
-    kernels = made("Kernel")
     assert live_launchers_after(range(1001, 1301)) <= launchers
-    assert len(kernels) < 150  # pyopencl leaks with each, and each length needs at least one
     np.testing.assert_array_equal(out.get()[:1300], x.get()[:1300] @ weights.get())
+
+
+def test_dropped_operators_hand_their_kernel_objects_on_but_are_not_hoarded(made):
+    def configure(length):
+        return tuner.MatMul(whole(length, 16), whole(16, 16), config=DIRECT)
+
+    kernels = made("Kernel")
+    for length in range(100, 300):
+        configure(length)
+    assert len(kernels) < 10
+    for _ in range(2):
+        kernels.clear()
+        held = [configure(length) for length in range(100, 300)]
+        assert len(kernels) > len(held) / 2
+        del held
 
 
 def test_changing_scales_keep_a_bounded_number_of_bindings():

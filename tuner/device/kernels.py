@@ -2,16 +2,19 @@
 
 import os
 import weakref
+from collections import deque
 from functools import cache, lru_cache
 
 import platformdirs
 import pyopencl as cl
 
+_MOST_SPARES = 64  # each holds 13 kB, and growing shapes leave one program after another behind
+
 
 def lease_kernel(program: cl.Program, name: str, holder: object) -> cl.Kernel:
     """A kernel object that is `holder`'s alone while that lives. Its arguments are all yet to be set.
 
-    pyopencl spends 0.2 ms on each new one, and never frees the source of its Python wrapper.
+    pyopencl spends 0.2 ms on each new one. Without its disk cache, it also never frees its wrapper's source.
     """
     spares = _spares(program, name)
     try:
@@ -29,8 +32,8 @@ def set_value(kernel: cl.Kernel, index: int, value: bytes) -> None:
 
 
 @lru_cache(maxsize=512)
-def _spares(program: cl.Program, name: str) -> list[cl.Kernel]:
-    return []
+def _spares(program: cl.Program, name: str) -> deque[cl.Kernel]:
+    return deque(maxlen=_MOST_SPARES)
 
 
 @cache
