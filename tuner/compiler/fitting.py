@@ -1,7 +1,6 @@
 """Make the model by which a table serves shapes that were never tuned, and find out how good it is."""
 
 import math
-import os
 import random
 import statistics
 from collections import Counter
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
+import loky
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -26,7 +26,7 @@ from tuner.tables.table import Entry
 _FEWEST_SHAPES, _FOLDS = 16, 4
 _MOST_TIMINGS, _MOST_TIMINGS_EACH = 30_000, 300
 _SAMPLES_PER_TIMING = 3  # some samples are of what was not timed
-_SAMPLES_PER_S = 1_000 * min(_FOLDS + 1, os.process_cpu_count() or 1)
+_SAMPLES_PER_S = 1_000 * min(_FOLDS + 1, loky.cpu_count())
 _MOST_CONTENDERS = 128
 _MOST_LOSS = 0.3  # counted for a problem on which no pick was timed
 _UNTIMED_LOSS = 0.15  # what the fit takes a kernel to lose where it was not timed
