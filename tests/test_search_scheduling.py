@@ -108,27 +108,12 @@ def test_time_follows_the_workload_but_no_task_starves(home):
     assert heavy / 1.5 > light > heavy / 8
 
 
-def test_a_run_keeps_time_for_fitting_its_model(home, monkeypatch):
-    readings = []
+def run_with_a_slow_fit(home, monkeypatch, final_reading_s):
+    """Has a budget of 650 s. A trial of the search takes a second, and 0.3 s more to fit."""
+    costs, seconds = {Stage.SEARCH: 1, Stage.CONFIRM: final_reading_s}, []
 
     def sample_us(trial):
-        readings.append(trial.stage)
-        return 100 + trial.config.group
-
-    monkeypatch.setattr(campaign.Clock, "elapsed", property(lambda _: readings.count(Stage.SEARCH)))
-    monkeypatch.setattr(fitting, "_SAMPLES_PER_S", 10)
-    monkeypatch.setattr(scheduler, "_MOST_ORDERS", 4)
-    tasks = [Scale(groups=range(1, 101)).task(64 * size) for size in range(1, 17)]
-    report, trials = simulate(home, station(sample_us), tasks, budget=650)
-    assert len(searched(trials)) == pytest.approx(500, abs=10)  # a second each, and 0.3 s more to fit it
-    assert len(read_table(report.table).models) == 1
-
-
-def test_finals_that_drag_on_leave_the_time_for_fitting_alone(home, monkeypatch):
-    seconds = []
-
-    def sample_us(trial):
-        seconds.append(1 if trial.stage is Stage.SEARCH else 0.5 * (trial.stage is Stage.CONFIRM))
+        seconds.append(costs.get(trial.stage, 0))
         return 100 + trial.config.group
 
     monkeypatch.setattr(campaign.Clock, "elapsed", property(lambda _: sum(seconds)))
@@ -136,7 +121,18 @@ def test_finals_that_drag_on_leave_the_time_for_fitting_alone(home, monkeypatch)
     monkeypatch.setattr(scheduler, "_MOST_ORDERS", 4)
     tasks = [Scale(groups=range(1, 101)).task(64 * size) for size in range(1, 17)]
     report, trials = simulate(home, station(sample_us), tasks, budget=650)
-    assert 650 < sum(seconds) + 0.3 * len(searched(trials)) < 650 * 1.1
+    return report, trials, sum(seconds)
+
+
+def test_a_run_keeps_time_for_fitting_its_model(home, monkeypatch):
+    report, trials, _ = run_with_a_slow_fit(home, monkeypatch, final_reading_s=0)
+    assert len(searched(trials)) == pytest.approx(500, abs=10)
+    assert len(read_table(report.table).models) == 1
+
+
+def test_finals_that_drag_on_leave_the_time_for_fitting_alone(home, monkeypatch):
+    report, trials, elapsed = run_with_a_slow_fit(home, monkeypatch, final_reading_s=0.5)
+    assert 650 < elapsed + 0.3 * len(searched(trials)) < 650 * 1.1
     assert len(read_table(report.table).models) == 1
 
 
